@@ -1,0 +1,133 @@
+//! Builds the new body. Writers wrap readers, which wrap the user's code; that nesting is Spring's
+//! order: early evictions, lookup, body, fills, puts, late evictions.
+
+mod background;
+mod layer;
+mod reads;
+mod writes;
+
+use crate::expression::{located, negate};
+use crate::function::Function;
+use crate::operation::Operation;
+use crate::options::Kind;
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::{Ident, ItemFn, Result, Stmt, parse_quote};
+
+/// `quote!` for code whose variables the user's code cannot see.
+macro_rules! hygienic {
+    ($($tokens:tt)*) => {
+        quote::quote_spanned!(proc_macro2::Span::mixed_site()=> $($tokens)*)
+    };
+}
+use hygienic;
+
+/// An operation, and the static that describes it to the runtime.
+struct Site<'a> {
+    name: Ident,
+    operation: &'a Operation,
+}
+
+pub fn function(mut function: Function, operations: &[Operation]) -> Result<ItemFn> {
+    let sites = |kind: Kind, label: &str| -> Vec<_> {
+        let own = operations.iter().filter(|operation| operation.kind == kind).enumerate();
+        own.map(|(number, operation)| Site { name: format_ident!("__{label}_{number}"), operation })
+            .collect()
+    };
+    let readers = sites(Kind::Read, "READ");
+    let mut writers = sites(Kind::Put, "PUT");
+    let has_put = !writers.is_empty();
+    writers.extend(sites(Kind::Evict, "EVICT"));
+
+    let body = std::mem::take(&mut function.body().stmts);
+    let code = match (readers.is_empty(), writers.is_empty()) {
+        (false, true) => reads::expand(&mut function, &readers, body, None)?,
+        (true, _) => {
+            let body = user_code(&function, &body, |_| true);
+            writes::expand(&function, &writers, &body, None)?
+        }
+        (false, false) => {
+            let must_run = has_put.then(|| Ident::new("has_put", Span::mixed_site()));
+            let reads = reads::expand(&mut function, &readers, body, must_run.as_ref())?;
+            writes::expand(&function, &writers, &reads, must_run.as_ref())?
+        }
+    };
+
+    let runtime = operations.iter().find_map(|operation| operation.runtime.clone());
+    let runtime = runtime.unwrap_or_else(|| parse_quote!(::cache_runtime));
+    let statics = readers.iter().chain(&writers).map(Site::declaration);
+    let output = &function.output;
+    let guards = readers.iter().filter_map(|site| site.operation.guard.as_ref()).map(|guard| {
+        let (refused, absent) = (
+            negate(guard),
+            located(guard, |span| quote_spanned!(span=> __cache::MayBeAbsent::absent())),
+        );
+        hygienic!(if #refused { return #absent; })
+    });
+    let code = hygienic! {
+        use #runtime::__private::{self as __cache, Probe as _};
+        #(#statics)*
+        #(#guards)*
+        let shape = (&&&__cache::Returns::<#output>::PROBE).shape();
+        #code
+    };
+    function.body().stmts = syn::parse::Parser::parse2(syn::Block::parse_within, code)?;
+    Ok(function.item)
+}
+
+/// The user's statements, as the contents of an async block.
+///
+/// A branch that is never taken gives the block the declared return type, and moves the arguments
+/// that it `takes` into it, last first, so that they drop in the order they would have.
+fn user_code(function: &Function, body: &[Stmt], takes: impl Fn(&Ident) -> bool) -> TokenStream {
+    let variables = function.variables().rev();
+    let owned = variables.filter(|(name, argument)| {
+        argument.reference().is_none() && !argument.is_conditional && takes(name)
+    });
+    let owned: Vec<_> = owned.map(|(name, _)| name).collect();
+    let allow = owned
+        .iter()
+        .any(|name| name.to_string().starts_with('_'))
+        .then(|| quote!(#[allow(clippy::used_underscore_binding)]));
+    let take = (!owned.is_empty()).then(|| hygienic!(#allow let _ = (#(#owned,)*);));
+    hygienic! {
+        if false {
+            #take
+            return shape.output();
+        }
+        { #(#body)* }
+    }
+}
+
+impl Site<'_> {
+    fn declaration(&self) -> TokenStream {
+        let Self { name: site, operation: Operation { kind, name, key, literals, computed, .. } } =
+            self;
+        let role = if *kind == Kind::Read { quote!(reader) } else { quote!(writer) };
+        let default_key = (*kind == Kind::Read && key.is_none()).then(|| quote!(.default_key()));
+        let settings = computed.iter().map(|(method, _)| method.to_string());
+        let computes = (!computed.is_empty()).then(|| quote!(.computes(&[#(#settings),*])));
+        hygienic! {
+            static #site: __cache::Site =
+                __cache::Site::#role(#name, &|| (), __cache::CacheConfig::new() #(#literals)*) #default_key #computes;
+            __cache::submit!(__cache::Registered(&#site));
+        }
+    }
+
+    fn target(&self) -> TokenStream {
+        let site = &self.name;
+        match self.operation.manager.as_ref().map(crate::expression::borrow) {
+            Some(manager) => quote!(#site.on(#manager)),
+            None => quote!(#site.here()),
+        }
+    }
+
+    /// Placed at the return type, where a missing derive is reported.
+    fn codec(&self, function: &Function) -> TokenStream {
+        let tier = if self.operation.local { "local" } else { "shared" };
+        located(&function.output, |span| {
+            let tier = Ident::new(tier, span);
+            quote_spanned!(span=> __cache::#tier(shape))
+        })
+    }
+}

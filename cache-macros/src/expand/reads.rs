@@ -1,0 +1,73 @@
+//! The `#[cacheable]` layer.
+
+use super::background::Detached;
+use super::layer::{Layer, Phase};
+use super::{Site, hygienic, user_code};
+use crate::expression::{borrow, located};
+use crate::function::Function;
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Ident, Result, Stmt, parse_quote};
+
+pub fn expand(
+    function: &mut Function,
+    sites: &[Site],
+    body: Vec<Stmt>,
+    must_run: Option<&Ident>,
+) -> Result<TokenStream> {
+    let peeks: Vec<_> = sites.iter().map(|site| peek(function, site)).collect();
+    let settings =
+        |phase| sites.iter().filter_map(|site| settings(site, phase)).collect::<TokenStream>();
+    let (before, after) = (settings(Phase::Before), settings(Phase::After));
+
+    let in_background = sites.iter().any(|site| site.operation.background.is_some());
+    let detached =
+        in_background.then(|| Detached::new(function, &quote!(#(#body)* #after))).transpose()?;
+    let body = user_code(function, &body, |name| {
+        detached.as_ref().is_none_or(|detached| detached.takes(name))
+    });
+    let layer = Layer { function, sites, state: hygienic!(reads), after, evicts_on_error: false };
+    let mut load = layer.around(&body)?;
+    if let Some(detached) = detached {
+        load = detached.around(&function.output, &load)?;
+    }
+    let must_run = must_run.map(|must_run| quote!(.must_run(#must_run)));
+    Ok(hygienic! {
+        let mut reads = __cache::Reads::new(shape) #must_run;
+        #(#peeks)*
+        #before
+        #load
+    })
+}
+
+fn peek(function: &Function, site: &Site) -> TokenStream {
+    let (mut target, codec) = (site.target(), site.codec(function));
+    let key = site.operation.key.clone().unwrap_or_else(|| {
+        target.extend(quote!(.within(&|| ())));
+        match function.variables().map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
+            [only] => parse_quote!(#only),
+            names => located(
+                &function.item.sig.inputs,
+                |span| syn::parse_quote_spanned!(span=> (#(#names),*)),
+            ),
+        }
+    });
+    let key = borrow(&key);
+    let peek = hygienic! {
+        if let ::core::option::Option::Some(hit) = reads.peek(#target, #codec, #key) {
+            return hit;
+        }
+    };
+    match &site.operation.condition {
+        Some(condition) => hygienic!(if (#condition) { #peek }),
+        None => peek,
+    }
+}
+
+fn settings(site: &Site, phase: Phase) -> Option<TokenStream> {
+    let unless = phase.pick(&site.operation.unless).map(|unless| hygienic!(read.unless(#unless);));
+    let config = phase.config(site.operation).map(|config| hygienic!(read.configure(#config);));
+    let name = &site.name;
+    (unless.is_some() || config.is_some())
+        .then(|| hygienic!(if let ::core::option::Option::Some(read) = reads.of(&#name) { #unless #config }))
+}

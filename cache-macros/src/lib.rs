@@ -1,0 +1,104 @@
+//! The attributes of `cache-runtime`. Depend on that crate, which re-exports them.
+//!
+//! An attribute is parsed (`options`, `operation`), checked against its function (`validate`) and
+//! turned into calls to the runtime (`expand`). No caching policy lives here.
+
+#![warn(missing_docs)]
+
+mod duration;
+mod expand;
+mod expression;
+mod function;
+mod operation;
+mod options;
+mod stack;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use options::Kind;
+use proc_macro::TokenStream;
+
+/// Caches what an async function returns.
+///
+/// The return type is `T`, `Option<T>`, `Result<T, E>` or `Result<Option<T>, E>`. `Err` is never
+/// stored, and `None` is stored as "absent". `T` is `Clone + Send + Sync + 'static`, `Serialize`
+/// and `Deserialize`.
+///
+/// ```
+/// # use cache_runtime::cacheable;
+/// # #[derive(Clone)] struct Shop { tenant: String }
+/// impl Shop {
+///     #[cacheable(name = "prices", key = "(self.tenant, sku)", ttl = "10m", jitter = "20%", sync)]
+///     async fn price(&self, sku: &str) -> std::io::Result<Option<u32>> {
+///         Ok(None) // the query
+///     }
+/// }
+/// ```
+///
+/// | option | meaning | default |
+/// |---|---|---|
+/// | `name` | the cache, or a list of caches | required |
+/// | `key` | any `Serialize` value | all arguments |
+/// | `ttl` | `"30m"`, `"never"`, or a `Duration` expression that may use `result` | 30m |
+/// | `jitter` | random time added to each write: `"1/3"`, `"20%"` or `"5m"` | none |
+/// | `null_ttl` | life of an absent entry; `"0s"` stores none | the lesser of 5m and `ttl` |
+/// | `sync` | one load per key, across all processes | off |
+/// | `logical_expire` | past `ttl`, return the old value and refresh once, in the background or `"inline"` | off |
+/// | `stale_ttl` | how long past `ttl` the old value may be used, or `"never"` | 24h |
+/// | `condition` | false: run the body, leave the cache alone | true |
+/// | `unless` | true of `result`: do not store | false |
+/// | `guard` | false: return absent, touching neither cache nor body | true |
+/// | `version` | an entry of another version is a miss | 0 |
+/// | `local` | never sent to Redis, so `T` needs no serde | off |
+/// | `manager` | an expression giving the manager | the scoped or installed one |
+/// | `crate` | the path of a renamed `cache_runtime` | |
+#[proc_macro_attribute]
+pub fn cacheable(options: TokenStream, function: TokenStream) -> TokenStream {
+    stack::expand(Kind::Read, options.into(), function.into()).into()
+}
+
+/// Always runs the function, and stores its success value.
+///
+/// Settings that it leaves out come from the cache's `#[cacheable]`. When it cannot store safely,
+/// as after losing a race with another write, it evicts.
+///
+/// ```
+/// # use cache_runtime::cache_put;
+/// # #[derive(Clone, serde::Serialize, serde::Deserialize)] struct Product { id: u64 }
+/// #[cache_put(name = "products", key = "product.id")]
+/// async fn save(product: Product) -> std::io::Result<Product> {
+///     Ok(product) // the upsert
+/// }
+/// ```
+///
+/// It needs `name` and `key`, and takes `condition`, `unless`, `ttl`, `jitter`, `null_ttl`,
+/// `stale_ttl`, `version`, `local`, `manager` and `crate`. Its expressions may use `result`.
+#[proc_macro_attribute]
+pub fn cache_put(options: TokenStream, function: TokenStream) -> TokenStream {
+    stack::expand(Kind::Put, options.into(), function.into()).into()
+}
+
+/// Evicts after the function succeeds, or if it is cancelled or panics.
+///
+/// ```
+/// # use cache_runtime::cache_evict;
+/// #[cache_evict(name = "products", key = "id")]
+/// #[cache_evict(name = "listings", all_entries)]
+/// async fn delete(id: u64) -> std::io::Result<()> {
+///     Ok(()) // the delete
+/// }
+/// ```
+///
+/// | option | meaning |
+/// |---|---|
+/// | `name` | the cache, or a list of caches |
+/// | `key` or `all_entries` | what to evict; `key` may use `result` |
+/// | `condition` | false: do not evict; may use `result` |
+/// | `before_invocation` | evict before the body instead |
+/// | `on_error` | evict after `Err` too |
+/// | `manager`, `crate` | as for `#[cacheable]` |
+#[proc_macro_attribute]
+pub fn cache_evict(options: TokenStream, function: TokenStream) -> TokenStream {
+    stack::expand(Kind::Evict, options.into(), function.into()).into()
+}

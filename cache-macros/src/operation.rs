@@ -1,0 +1,290 @@
+//! One attribute's options, typed and checked against each other.
+
+use crate::duration::{self, Jitter};
+use crate::expression::{self, mention};
+use crate::options::{Kind, Options, quoted, ungroup};
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, format_ident, quote};
+use std::time::Duration;
+use syn::{Error, Expr, ExprLit, Ident, Lit, Path, Result};
+
+#[derive(Clone)]
+pub struct Operation {
+    pub kind: Kind,
+    /// The attribute's own place.
+    pub span: Span,
+    pub name: Expr,
+    pub key: Option<Expr>,
+    pub key_is_quoted: bool,
+    pub condition: Option<Expr>,
+    pub unless: Option<Expr>,
+    pub guard: Option<Expr>,
+    pub manager: Option<Expr>,
+    pub runtime: Option<Path>,
+    /// Calls on a `CacheConfig` that are constant.
+    pub literals: Vec<TokenStream>,
+    /// Settings that each call computes, by their method on `CacheConfig`.
+    pub computed: Vec<(Ident, Expr)>,
+    /// Calls on the runtime's `Write`.
+    pub timing: Vec<TokenStream>,
+    pub local: bool,
+    pub all_entries: bool,
+    pub on_error: bool,
+    /// The option that needs the body to be able to run in the background.
+    pub background: Option<Span>,
+}
+
+pub fn uses_result(expression: &Expr) -> bool {
+    mention(expression, "result").is_some()
+}
+
+impl Operation {
+    /// Gives one operation per cache that the attribute names.
+    pub fn parse(kind: Kind, span: Span, tokens: TokenStream) -> Result<Vec<Self>> {
+        let options = Options::parse(kind, tokens)?;
+        let expression =
+            |name| options.value(name).map(|value| expression::parse(name, value)).transpose();
+        let Some(name) = options.value("name") else {
+            return Err(Error::new(
+                span,
+                format!("name the cache, as in `#[{}(name = \"products\")]`", kind.name()),
+            ));
+        };
+        let mut operation = Self {
+            kind,
+            span,
+            name: name.clone(),
+            key: expression("key")?,
+            key_is_quoted: options.value("key").and_then(quoted).is_some(),
+            condition: expression("condition")?,
+            unless: expression("unless")?,
+            guard: expression("guard")?,
+            manager: expression("manager")?,
+            runtime: expression("crate")?.map(runtime_path).transpose()?,
+            literals: Vec::new(),
+            computed: Vec::new(),
+            timing: Vec::new(),
+            local: options.flag("local")?.is_some(),
+            all_entries: options.flag("all_entries")?.is_some(),
+            on_error: options.flag("on_error")?.is_some(),
+            background: None,
+        };
+        operation.read_durations(&options)?;
+        operation.read_switches(&options)?;
+        operation.check_target(&options)?;
+        operation.check_uses_of_result(&options)?;
+        Ok(names(name)?.into_iter().map(|name| Self { name, ..operation.clone() }).collect())
+    }
+
+    /// The expressions that may use `result`.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
+        let computed = self.computed.iter().map(|(_, value)| value);
+        [&self.condition, &self.unless, &self.key].into_iter().flatten().chain(computed)
+    }
+
+    fn read_durations(&mut self, options: &Options) -> Result<()> {
+        for name in ["ttl", "jitter", "null_ttl", "stale_ttl"] {
+            let Some(value) = options.value(name) else { continue };
+            let method = format_ident!("{name}");
+            let Expr::Lit(ExprLit { lit, .. }) = value else {
+                self.computed.push((method, value.clone()));
+                continue;
+            };
+            let Lit::Str(text) = lit else {
+                let typed = lit.to_token_stream().to_string();
+                let number = typed.trim_end_matches(char::is_alphabetic);
+                let unit = Some(&typed[number.len()..]).filter(|unit| !unit.is_empty());
+                let example = match unit {
+                    None if name == "jitter" => "20%".into(),
+                    unit => format!("{number}{}", unit.unwrap_or("s")),
+                };
+                return Err(Error::new(
+                    lit.span(),
+                    format!("`{name}` is quoted and has a unit, as in `{name} = \"{example}\"`"),
+                ));
+            };
+            let literal = literal_duration(&method, &text.value());
+            self.literals.push(literal.map_err(|problem| Error::new(text.span(), problem))?);
+        }
+        Ok(())
+    }
+
+    fn read_switches(&mut self, options: &Options) -> Result<()> {
+        let logical_expire = match options.value("logical_expire").and_then(quoted) {
+            Some(mode) if mode.value().trim().eq_ignore_ascii_case("inline") => true,
+            Some(mode) => {
+                return Err(Error::new(
+                    mode.span(),
+                    "write `logical_expire` alone to refresh in the background, or `logical_expire = \"inline\"`; `ttl` says when",
+                ));
+            }
+            None => {
+                self.background = options.flag("logical_expire")?;
+                self.background.is_some()
+            }
+        };
+        if options.span("logical_expire").is_some() {
+            self.literals.push(quote!(.logical_expire(#logical_expire)));
+        }
+        for name in ["sync", "local"].into_iter().filter(|name| options.span(name).is_some()) {
+            let (method, on) = (format_ident!("{name}"), options.flag(name)?.is_some());
+            self.literals.push(quote!(.#method(#on)));
+        }
+        if let Some(version) = options.value("version") {
+            if let Some(text) = quoted(version) {
+                return Err(Error::new(
+                    text.span(),
+                    "`version` is an integer without quotes, as in `version = 2`",
+                ));
+            }
+            self.literals.push(quote!(.version(#version)));
+        }
+        if let Some(span) =
+            options.span("stale_ttl").filter(|_| self.kind == Kind::Read && !logical_expire)
+        {
+            return Err(Error::new(
+                span,
+                "`stale_ttl` limits how long an old value is served, and nothing here serves one: add `logical_expire`",
+            ));
+        }
+        match (options.flag("before_invocation")?, self.on_error) {
+            (Some(span), true) => {
+                return Err(Error::new(
+                    span,
+                    "`before_invocation` evicts before there is an error to see: remove it or `on_error`, or stack two `#[cache_evict]`s",
+                ));
+            }
+            (Some(_), false) => self.timing.push(quote!(.before_invocation())),
+            (None, true) => self.timing.push(quote!(.on_error())),
+            (None, false) => {}
+        }
+        Ok(())
+    }
+
+    fn check_target(&self, options: &Options) -> Result<()> {
+        let problem = match (self.kind, self.key.is_some(), self.all_entries) {
+            (Kind::Put, false, _) => {
+                "a put needs the key that its readers use, as in `key = \"product.id\"`"
+            }
+            (Kind::Evict, false, false) => {
+                "say what to evict: the key that its readers use, as in `key = \"id\"`, or `all_entries`"
+            }
+            (Kind::Evict, true, true) => "`all_entries` evicts every key: remove it or `key`",
+            _ => return Ok(()),
+        };
+        Err(Error::new(options.span("all_entries").unwrap_or(self.span), problem))
+    }
+
+    fn check_uses_of_result(&self, options: &Options) -> Result<()> {
+        let is_read = self.kind == Kind::Read;
+        let is_early = options.flag("before_invocation")?.is_some();
+        let early = "`before_invocation` evicts before there is a `result`: remove one of the two";
+        let rules = [
+            (
+                &self.key,
+                is_read,
+                "a reader's key is needed before there is a `result`: build it from the arguments",
+            ),
+            (
+                &self.condition,
+                is_read,
+                "`condition` is checked before there is a `result`: to decide by the result, use `unless`",
+            ),
+            (
+                &self.guard,
+                true,
+                "`guard` is checked before there is a `result`: to decide by the result, use `unless`",
+            ),
+            (&self.manager, true, "the manager is needed before there is a `result`"),
+            (&self.key, is_early, early),
+            (&self.condition, is_early, early),
+            (
+                &self.key,
+                self.on_error,
+                "with `on_error` there may be no `result`: build the key from the arguments",
+            ),
+        ];
+        for (expression, applies, problem) in rules {
+            if let Some(span) = mention(expression, "result").filter(|_| applies) {
+                return Err(Error::new(span, problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn literal_duration(method: &Ident, text: &str) -> std::result::Result<TokenStream, String> {
+    let name = method.to_string();
+    let value = match name.as_str() {
+        "ttl" if duration::is_never(text) => return Ok(quote!(.never_expire())),
+        "stale_ttl" if duration::is_never(text) => return Ok(quote!(.stale_forever())),
+        "null_ttl" if duration::is_never(text) => {
+            return Err("absent entries must end, or made-up ids would fill the cache: write a duration, or \"0s\" to store none".into());
+        }
+        "jitter" => match duration::jitter(text)? {
+            Jitter::Fraction(part, whole) => {
+                let [part, whole] = [part, whole].map(proc_macro2::Literal::f64_unsuffixed);
+                quote!(__cache::Jitter::Fraction(#part / #whole))
+            }
+            Jitter::Upto(most) => {
+                let most = spell(most);
+                quote!(__cache::Jitter::Upto(#most))
+            }
+        },
+        _ => match duration::duration(text)? {
+            Duration::ZERO if name == "ttl" => {
+                return Err("a `ttl` of zero would store nothing: write at least \"1ms\", or \"never\" for no end".into());
+            }
+            duration => spell(duration),
+        },
+    };
+    Ok(quote!(.#method(#value)))
+}
+
+fn spell(duration: Duration) -> TokenStream {
+    let (unit, count) = match duration.subsec_millis() {
+        0 => (quote!(from_secs), duration.as_secs()),
+        _ => (quote!(from_millis), duration.as_millis() as u64),
+    };
+    let count = proc_macro2::Literal::u64_unsuffixed(count);
+    quote!(__cache::Duration::#unit(#count))
+}
+
+fn runtime_path(value: Expr) -> Result<Path> {
+    match value {
+        Expr::Path(path) => Ok(path.path),
+        other => Err(Error::new_spanned(
+            other,
+            "`crate` is the path of `cache_runtime`, as in `crate = ::my_cache`",
+        )),
+    }
+}
+
+fn names(value: &Expr) -> Result<Vec<Expr>> {
+    let names: Vec<_> = match value {
+        Expr::Array(list) => list.elems.iter().cloned().map(ungroup).collect(),
+        single => vec![single.clone()],
+    };
+    if names.is_empty() {
+        return Err(Error::new_spanned(value, "name at least one cache"));
+    }
+    for name in &names {
+        let problem = match quoted(name).map(syn::LitStr::value) {
+            Some(text) if text.contains(':') => {
+                "`:` separates the parts of a Redis key: use `.` or `-` in a cache's name, and set a prefix on the manager"
+            }
+            Some(text) if text.contains(',') => {
+                "to name several caches, write a list, as in `name = [\"products\", \"offers\"]`"
+            }
+            Some(text) if text.is_empty() || text.trim() != text => {
+                "a cache's name cannot be empty, or start or end with a space"
+            }
+            None if !matches!(name, Expr::Path(_) | Expr::Macro(_)) => {
+                "a cache's name is quoted text or a constant; for names chosen at run time, use `manager.cache(name)`"
+            }
+            _ => continue,
+        };
+        return Err(Error::new_spanned(name, problem));
+    }
+    Ok(names)
+}

@@ -1,0 +1,84 @@
+//! A site or a handle joined to one manager: its cache and its resolved settings.
+
+use crate::config::CacheConfig;
+use crate::namespace::Namespace;
+use crate::policy::Policy;
+use crate::site::{self, Site};
+use crate::value::ValueType;
+use std::sync::{Arc, Once};
+
+pub(crate) struct Binding {
+    pub(crate) cache: Arc<Namespace>,
+    pub(crate) policy: Policy,
+    /// Whether entries live in the process alone.
+    pub(crate) in_process: bool,
+    /// Whether the cache is used at all; evictions always are.
+    pub(crate) enabled: bool,
+    /// False for a writer that cannot tell what its readers would have stored.
+    pub(crate) may_store: bool,
+    warned: Once,
+}
+
+impl Binding {
+    pub(crate) fn of_site(
+        cache: Arc<Namespace>,
+        site: &Site,
+        instance: Option<fn() -> &'static str>,
+    ) -> Self {
+        if !site.is_reader {
+            return Self::inheriting(cache, site.name, &site.config, site.computed);
+        }
+        let policy = cache.policy(&site.config);
+        let ambiguity =
+            site.ambiguity(instance).inspect(|mistake| tracing::error!("not cached: {mistake}"));
+        Self::new(cache, policy, ambiguity.is_none(), true)
+    }
+
+    /// Binds a put or a handle, which takes the settings that it leaves out from the readers.
+    pub(crate) fn inheriting(
+        cache: Arc<Namespace>,
+        name: &str,
+        own: &CacheConfig,
+        computed: &[&str],
+    ) -> Self {
+        let readers = site::readers(name);
+        let policies: Vec<_> =
+            readers.iter().map(|reader| cache.policy(&own.or(&reader.config))).collect();
+        let agreed = policies.windows(2).all(|pair| pair[0].writes_like(&pair[1]));
+        let stated = cache.named.or(own);
+        let known = |setting: &&str| computed.contains(setting) || stated.states(setting);
+        let complete = readers.iter().flat_map(|reader| reader.computed).all(known);
+        let policy = policies.into_iter().next().unwrap_or_else(|| cache.policy(own));
+        Self::new(cache, policy, true, agreed && complete)
+    }
+
+    fn new(cache: Arc<Namespace>, policy: Policy, enabled: bool, may_store: bool) -> Self {
+        let in_process = policy.local || cache.shared.is_none();
+        let enabled = enabled && cache.is_listed;
+        Self {
+            cache,
+            policy,
+            in_process,
+            enabled,
+            may_store: may_store && enabled,
+            warned: Once::new(),
+        }
+    }
+
+    /// Whether values of this type can be cached here.
+    pub(crate) fn accepts(&self, value_type: &ValueType, optional: bool) -> bool {
+        if value_type.hides_outcome(optional) {
+            self.warn("not cached: the value is a `Result` or an `Option` that the return type does not spell out");
+            return false;
+        }
+        self.enabled
+    }
+
+    pub(crate) fn warn_of_bad_key(&self) {
+        self.warn("a key failed to serialize: reads skip the cache, and writers clear it");
+    }
+
+    fn warn(&self, problem: &str) {
+        self.warned.call_once(|| tracing::warn!(cache = %self.cache.name, "{problem}"));
+    }
+}

@@ -1,0 +1,152 @@
+//! Keys: any `Serialize` value, spelled as short readable text.
+
+mod encode;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use encode::KeyBuffer;
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::Serialize;
+use smol_str::{SmolStr, ToSmolStr};
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+/// A value that can be a cache key: anything that implements [`Serialize`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a cache key",
+    label = "does not implement `serde::Serialize`",
+    note = "derive `Serialize` for it, or name only what identifies the entry, as in `key = \"id\"`"
+)]
+pub trait CacheKey: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<K: Serialize + ?Sized> CacheKey for K {}
+
+/// Punctuation of the key grammar, and the braces that Redis Cluster reads as hash tags.
+const RESERVED: &AsciiSet = &CONTROLS
+    .add(b'%')
+    .add(b',')
+    .add(b'(')
+    .add(b')')
+    .add(b'=')
+    .add(b'~')
+    .add(b'"')
+    .add(b'#')
+    .add(b'{')
+    .add(b'}');
+
+/// Spells a cache's name so that it cannot run into the prefix or the key.
+pub(crate) fn escape_name(name: &str) -> SmolStr {
+    const IN_NAMES: &AsciiSet = &RESERVED.add(b':');
+    match name {
+        "" => SmolStr::new_static("\"\""),
+        name => utf8_percent_encode(name, IN_NAMES).to_smolstr(),
+    }
+}
+
+/// An encoded key. It displays as printable ASCII of at most 256 bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key(Spelling);
+
+/// Text that spells a `u64` is always held as the number, so integer keys are never formatted.
+#[derive(Clone, PartialEq, Eq)]
+enum Spelling {
+    Number(u64),
+    Text(SmolStr),
+}
+
+/// A [`Key`] that borrows its text, for lookups that must not allocate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeyRef<'a> {
+    Number(u64),
+    Text(&'a [u8]),
+}
+
+impl Key {
+    /// The key that displays as `text`.
+    pub fn from_text(text: &str) -> Self {
+        KeyRef::spelled(text.as_bytes()).to_key()
+    }
+
+    #[inline]
+    pub(crate) fn borrowed(&self) -> KeyRef<'_> {
+        match &self.0 {
+            Spelling::Number(number) => KeyRef::Number(*number),
+            Spelling::Text(text) => KeyRef::Text(text.as_bytes()),
+        }
+    }
+}
+
+impl<'a> KeyRef<'a> {
+    #[inline]
+    fn spelled(text: &'a [u8]) -> Self {
+        let number = match text {
+            [b'0'] => Some(0),
+            [b'1'..=b'9', ..] if text.len() <= 20 => {
+                str::from_utf8(text).ok().and_then(|text| text.parse().ok())
+            }
+            _ => None,
+        };
+        number.map_or(Self::Text(text), Self::Number)
+    }
+
+    pub(crate) fn to_key(self) -> Key {
+        Key(match self {
+            Self::Number(number) => Spelling::Number(number),
+            Self::Text(text) => Spelling::Text(String::from_utf8_lossy(text).as_ref().into()),
+        })
+    }
+}
+
+impl Hash for KeyRef<'_> {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Number(number) => state.write_u64(*number),
+            Self::Text(text) => state.write(text),
+        }
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.borrowed().hash(state);
+    }
+}
+
+impl papaya::Equivalent<Key> for KeyRef<'_> {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        match (self, &key.0) {
+            (Self::Number(ours), Spelling::Number(theirs)) => ours == theirs,
+            (Self::Text(ours), Spelling::Text(theirs)) => *ours == theirs.as_bytes(),
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Spelling::Number(number) => f.write_str(itoa::Buffer::new().format(*number)),
+            Spelling::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+/// Hides the text, which may be personal data.
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+/// A key, and a digest of the types it was made of. `42` and `"42"` are one key of two kinds:
+/// either evicts the other, and neither reads the other's value.
+#[derive(Clone, Copy)]
+pub(crate) struct Encoded<'a> {
+    pub(crate) key: KeyRef<'a>,
+    pub(crate) kind: u64,
+}

@@ -1,0 +1,132 @@
+use super::*;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+fn encode<K: Serialize + ?Sized>(key: &K) -> (String, u64) {
+    let mut buffer = KeyBuffer::new();
+    let encoded = buffer.encode(key).unwrap();
+    (encoded.key.to_key().to_string(), encoded.kind)
+}
+
+fn text<K: Serialize + ?Sized>(key: &K) -> String {
+    encode(key).0
+}
+
+#[derive(Serialize, Clone, PartialEq, Debug)]
+enum Tree {
+    Leaf,
+    Number(i64),
+    Text(String),
+    Maybe(Option<Option<String>>),
+    Pair(String, String),
+    List(Vec<String>),
+    Named { left: Box<Tree>, right: Vec<Tree> },
+    Map(BTreeMap<String, String>),
+}
+
+#[test]
+fn spellings_are_pinned() {
+    #[derive(Serialize)]
+    struct Page {
+        size: u8,
+        after: Option<u8>,
+    }
+    assert_eq!(text(&42_u8), "42");
+    assert_eq!(text(&-7), "-7");
+    assert_eq!(text(&u128::MAX), u128::MAX.to_string());
+    assert_eq!(text("user:a b"), "user:a b");
+    assert_eq!(text("{é},#\n"), "%7B%C3%A9%7D%2C%23%0A");
+    assert_eq!(text(""), "\"\"");
+    assert_eq!(text(&()), "()");
+    assert_eq!(text(&("acme", 42, true, 1.5)), "(acme,42,true,1.5)");
+    assert_eq!(text(&[None, Some(None), Some(Some(1))]), "(~,~~,1)");
+    assert_eq!(text(&Page { size: 9, after: None }), "(size=9,after=~)");
+    assert_eq!(text(&[Tree::Leaf, Tree::Number(1)]), "(Leaf,Number(1))");
+    assert_eq!(text(&BTreeMap::from([(2, "b"), (10, "a")])), "(10=a,2=b)");
+}
+
+#[test]
+fn kinds_are_pinned() {
+    assert_eq!(encode(&42).1, 0x9e37_79b9_7f4a_7c15);
+    assert_eq!(encode("42").1, 0x3c6e_f372_fe94_f82a);
+    assert_eq!(encode(&("acme", Tree::Number(1))).1, 10_003_326_570_933_344_754);
+}
+
+#[test]
+fn widths_borrows_and_containers_do_not_matter() {
+    assert_eq!(encode(&7_u8), encode(&7_i128));
+    assert_eq!(encode(&7_u64), encode(&&Some(7_u32)));
+    assert_eq!(encode("tea"), encode(&String::from("tea")));
+    assert_eq!(encode(&[1, 2]), encode(&vec![1, 2]));
+}
+
+#[test]
+fn one_spelling_of_two_types_is_one_key_of_two_kinds() {
+    #[derive(Serialize)]
+    struct UserId(u64);
+    let mut buffers = [KeyBuffer::new(), KeyBuffer::new(), KeyBuffer::new()];
+    let [number, word, newtype] = &mut buffers;
+    let number = number.encode(&42).unwrap();
+    for other in [word.encode("42").unwrap(), newtype.encode(&UserId(42)).unwrap()] {
+        assert!(number.key == other.key);
+        assert_ne!(number.kind, other.kind);
+    }
+    for not_the_number in ["042", "+42", "42 ", "18446744073709551658"] {
+        assert_eq!(text(not_the_number), not_the_number);
+    }
+}
+
+#[test]
+fn hash_collections_give_one_key_in_any_order() {
+    #[derive(Serialize)]
+    struct Flat {
+        #[serde(flatten)]
+        rest: HashMap<String, HashSet<Option<u8>>>,
+    }
+    let set = || (0..20).map(Some).chain([None]);
+    let flat = || Flat { rest: (0..9).map(|n| (n.to_string(), set().collect())).collect() };
+    assert_eq!(encode(&flat()), encode(&flat()));
+    assert_eq!(encode(&HashSet::<_>::from_iter(set())), encode(&BTreeSet::from_iter(set())));
+    assert_ne!(text(&vec![1, 2]), text(&vec![2, 1]));
+}
+
+#[test]
+fn long_keys_end_in_a_hash() {
+    assert_eq!(text(&"a".repeat(256)), "a".repeat(256));
+    let digest = "e8d95cc2b4bc198c54b40bd214df958afb65f5e73d2c2eafe0593cf5c635c1f0";
+    assert_eq!(text(&"a".repeat(257)), format!("{}#{digest}", "a".repeat(191)));
+    assert_ne!(text(&("a".repeat(999), 1)), text(&("a".repeat(999), 2)));
+}
+
+fn random_tree(rng: &mut StdRng, depth: u8) -> Tree {
+    let word = |rng: &mut StdRng| -> String {
+        let pieces = ["a", "1", ",", "(", ")", "=", "~", "\"", "%", "%2C", "Leaf"];
+        (0..rng.random_range(0..3)).map(|_| pieces[rng.random_range(0..pieces.len())]).collect()
+    };
+    let count = rng.random_range(0..3);
+    match rng.random_range(0..if depth == 0 { 7 } else { 9 }) {
+        0 => Tree::Leaf,
+        1 => Tree::Number(rng.random_range(-2..3)),
+        2 => Tree::Text(word(rng)),
+        3 => Tree::Maybe((count > 0).then(|| (count > 1).then(|| word(rng)))),
+        4 => Tree::Pair(word(rng), word(rng)),
+        5 => Tree::List((0..count).map(|_| word(rng)).collect()),
+        6 => Tree::Map((0..count).map(|_| (word(rng), word(rng))).collect()),
+        _ => Tree::Named {
+            left: Box::new(random_tree(rng, depth - 1)),
+            right: (0..count).map(|_| random_tree(rng, depth - 1)).collect(),
+        },
+    }
+}
+
+#[test]
+fn different_keys_never_share_a_spelling() {
+    let mut rng = StdRng::seed_from_u64(7);
+    let mut seen = HashMap::new();
+    for _ in 0..50_000 {
+        let tree = random_tree(&mut rng, 2);
+        assert_eq!(*seen.entry(text(&tree)).or_insert_with(|| tree.clone()), tree);
+    }
+    assert!(seen.len() > 10_000);
+}

@@ -1,0 +1,78 @@
+//! Caching attributes for async functions, in the process or on Redis, with Spring Cache's semantics.
+//!
+//! ```
+//! use cache_runtime::{cache_evict, cacheable};
+//!
+//! #[cacheable(name = "products", key = "id", ttl = "30m", jitter = "1/3", sync, null_ttl = "5m", logical_expire)]
+//! async fn product(id: u64) -> std::io::Result<Option<String>> {
+//!     Ok((id == 1).then(|| "tea".to_string())) // the query
+//! }
+//!
+//! #[cache_evict(name = "products", key = "id")]
+//! async fn delete(id: u64) -> std::io::Result<()> {
+//!     Ok(()) // the delete
+//! }
+//!
+//! # #[tokio::main] async fn main() -> std::io::Result<()> {
+//! product(1).await?; // runs the body
+//! product(1).await?; // a hit
+//! delete(1).await?;
+//! # assert_eq!(cache_runtime::CacheManager::current().stats()["products"].hits(), 1);
+//! # Ok(()) }
+//! ```
+//!
+//! With no set-up, values are cached in the process. To share them through Redis, build a manager
+//! with [`CacheManager::builder`] and [install](CacheManager::install) it. [`Cache`] offers the same
+//! operations without attributes.
+
+#![warn(missing_docs)]
+
+mod access;
+mod background;
+mod binding;
+mod builder;
+mod clock;
+mod config;
+mod context;
+mod error;
+mod handle;
+mod hold;
+mod key;
+mod manager;
+mod namespace;
+mod outcome;
+mod policy;
+mod read;
+mod shared;
+mod site;
+mod slot;
+mod stats;
+pub mod store;
+mod value;
+mod write;
+
+pub use builder::CacheManagerBuilder;
+pub use cache_macros::{cache_evict, cache_put, cacheable};
+pub use clock::ManualClock;
+pub use config::{CacheConfig, Jitter};
+pub use error::{BuildError, InstallError};
+pub use handle::Cache;
+pub use key::CacheKey;
+pub use manager::CacheManager;
+pub use outcome::Outcome;
+pub use stats::CacheStats;
+pub use value::{CacheValue, LocalValue};
+
+/// What expansions call. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::outcome::{MayBeAbsent, Probe, Returns, local, shared};
+    pub use crate::read::Reads;
+    pub use crate::read::refresh::{Owned, owned, portable};
+    pub use crate::site::{Registered, Site};
+    pub use crate::write::Writes;
+    pub use crate::{CacheConfig, Jitter};
+    pub use inventory::submit;
+    pub use std::ops::ControlFlow::{Break, Continue};
+    pub use std::time::Duration;
+}

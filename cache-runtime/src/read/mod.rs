@@ -1,0 +1,219 @@
+//! The read path. This file is the part that is compiled per function: the in-process hit, and the
+//! conversions between the function's return type and the erased values that the rest works on.
+
+mod flight;
+mod lookup;
+pub(crate) mod refresh;
+mod single;
+
+pub(crate) use flight::Flights;
+
+use crate::access::Access;
+use crate::binding::Binding;
+use crate::context::Context;
+use crate::key::{CacheKey, Encoded, KeyBuffer};
+use crate::outcome::{Outcome, Shape};
+use crate::site::{Site, Target};
+use crate::stats::Event;
+use crate::value::{Answer, Codec};
+use lookup::{Lookup, Verdict};
+use refresh::Refresh;
+use single::Read;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::pin::Pin;
+use std::sync::Arc;
+
+/// The `#[cacheable]` attributes' part in one call.
+pub struct Reads<R, T> {
+    /// Allocated when the hit path misses.
+    slow: Option<Box<Slow<T>>>,
+    must_run: bool,
+    _shape: Shape<R, T>,
+}
+
+struct Slow<T> {
+    lookup: Lookup,
+    codec: Codec<T>,
+    verdict: Option<Verdict>,
+}
+
+impl<R: Outcome<T>, T: 'static> Reads<R, T> {
+    /// Begins a call that has no reads yet.
+    #[inline]
+    pub fn new(shape: Shape<R, T>) -> Self {
+        Self { slow: None, must_run: false, _shape: shape }
+    }
+
+    /// Makes the body run even on a hit, for a put on the same function.
+    #[inline]
+    pub fn must_run(mut self, must_run: bool) -> Self {
+        self.must_run = must_run;
+        self
+    }
+
+    /// Gives an in-process hit at once. Otherwise notes the read for [`run`](Self::run).
+    #[inline]
+    pub fn peek<K: CacheKey + ?Sized>(
+        &mut self,
+        target: Target<'_>,
+        codec: Codec<T>,
+        key: &K,
+    ) -> Option<R> {
+        let mut buffer = KeyBuffer::new();
+        let key = buffer.encode(key);
+        Context::with(
+            #[inline(always)]
+            |context| self.peek_in(context, target.bind(context), Some(target.site), codec, key),
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn peek_in(
+        &mut self,
+        context: &Context,
+        binding: &Arc<Binding>,
+        site: Option<&'static Site>,
+        codec: Codec<T>,
+        key: Option<Encoded<'_>>,
+    ) -> Option<R> {
+        if let Some(key) = key
+            && (binding.in_process && binding.enabled)
+            && (self.slow.is_none() && !self.must_run)
+        {
+            let cache = &*binding.cache;
+            let hit = cache.memory.fresh(key, binding.policy.version, |value| {
+                let success = R::from_answer(value.map(codec.copy))?;
+                cache.counters.count(Event::LocalHit);
+                if value.is_none() {
+                    cache.counters.count(Event::AbsentHit);
+                }
+                Some(R::succeed(success))
+            });
+            if hit.is_some() {
+                return hit;
+            }
+        }
+        self.enlist(context, binding, site, codec, key);
+        None
+    }
+
+    #[inline(never)]
+    fn enlist(
+        &mut self,
+        context: &Context,
+        binding: &Arc<Binding>,
+        site: Option<&'static Site>,
+        codec: Codec<T>,
+        key: Option<Encoded<'_>>,
+    ) {
+        let Some(Encoded { key, kind }) = key else {
+            return binding.warn_of_bad_key();
+        };
+        if binding.accepts(codec.erased, R::OPTIONAL) {
+            let slow = self.slow.get_or_insert_with(|| {
+                let lookup = Lookup {
+                    reads: Default::default(),
+                    context: context.clone(),
+                    must_run: self.must_run,
+                };
+                Box::new(Slow { lookup, codec, verdict: None })
+            });
+            let access = Access::new(binding.clone(), codec.erased, key.to_key(), kind);
+            slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL));
+        }
+    }
+
+    /// The read that `site` noted, if it is still part of this call.
+    pub fn of(&mut self, site: &'static Site) -> Option<&mut Read> {
+        let mut reads = self.slow.as_mut()?.lookup.reads.iter_mut();
+        reads.find(|read| read.site.is_some_and(|own| std::ptr::eq(own, site)))
+    }
+
+    /// Reads without loading.
+    pub(crate) async fn get(self) -> Option<R> {
+        let mut slow = self.slow?;
+        let read = slow.lookup.reads.first_mut()?;
+        let Some(answer) = Box::pin(read.get()).await else {
+            read.access.slot.count(Event::Miss);
+            return None;
+        };
+        Some(slow.output(answer))
+    }
+
+    /// Looks the keys up ahead of [`run`](Self::run), for a body that can run in the background.
+    pub async fn look_ahead(&mut self) -> Option<Refresh<R>> {
+        let slow = self.slow.as_mut()?;
+        match slow.lookup.decide(true).await {
+            Verdict::Refresh(old) => {
+                slow.verdict = Some(Verdict::Run);
+                slow.lookup.context = slow.lookup.context.detached();
+                Some(Refresh { old: slow.output(old) })
+            }
+            verdict => {
+                slow.verdict = Some(verdict);
+                None
+            }
+        }
+    }
+
+    /// Looks the keys up, and runs `body` if that gives no answer. Continues with a success that
+    /// is yet to be stored, or breaks with the function's output.
+    pub fn run(
+        &mut self,
+        body: impl Future<Output = R>,
+    ) -> impl Future<Output = ControlFlow<R, R::Success>> {
+        self.run_boxed(Box::pin(body))
+    }
+
+    /// The body is boxed so that the function's own future, which every hit creates, stays small.
+    async fn run_boxed(
+        &mut self,
+        body: Pin<Box<impl Future<Output = R>>>,
+    ) -> ControlFlow<R, R::Success> {
+        let Some(slow) = &mut self.slow else {
+            return body.await.split().map_or_else(Break, Continue);
+        };
+        let verdict = match slow.verdict.take() {
+            Some(verdict) => verdict,
+            None => slow.lookup.decide(false).await,
+        };
+        if let Verdict::Answered(answer) = verdict {
+            return Break(slow.output(answer));
+        }
+        match slow.lookup.load(body).await.split() {
+            Ok(success) => Continue(success),
+            Err(failure) => {
+                slow.lookup.reads.iter_mut().for_each(Read::fail);
+                Break(failure)
+            }
+        }
+    }
+
+    /// Stores the body's success value, and gives the function's output.
+    pub async fn finish(self, success: R::Success) -> R {
+        if let Some(mut slow) = self.slow {
+            let answer = slow.codec.answer(R::value(&success));
+            slow.lookup.fill(answer).await;
+        }
+        R::succeed(success)
+    }
+
+    /// [`run`](Self::run), then [`finish`](Self::finish).
+    pub fn invoke(mut self, body: impl Future<Output = R>) -> impl Future<Output = R> {
+        let body = Box::pin(body);
+        async move {
+            let success = match self.run_boxed(body).await {
+                Continue(success) => success,
+                Break(output) => return output,
+            };
+            self.finish(success).await
+        }
+    }
+}
+
+impl<T> Slow<T> {
+    fn output<R: Outcome<T>>(&self, answer: Answer) -> R {
+        let success = R::from_answer(answer.and_then(self.codec.unwrap));
+        R::succeed(success.expect("reads only accept answers that their function can return"))
+    }
+}

@@ -1,0 +1,61 @@
+//! One key of one cache on one tier: the only way from the read and write paths to a store.
+
+use crate::clock::Timestamp;
+use crate::namespace::Namespace;
+use crate::shared::Shared;
+use crate::stats::Event;
+use crate::store::{Address, Store, StoreError, StoreFuture};
+use std::sync::Arc;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Tier {
+    Memory,
+    Shared,
+}
+
+#[derive(Clone)]
+pub(crate) struct Slot {
+    pub(crate) cache: Arc<Namespace>,
+    pub(crate) address: Address,
+    pub(crate) tier: Tier,
+}
+
+impl Namespace {
+    pub(crate) fn shared_on(&self, tier: Tier) -> Option<&Arc<Shared>> {
+        self.shared.as_ref().filter(|_| tier == Tier::Shared)
+    }
+
+    pub(crate) async fn call<'a, T>(
+        &'a self,
+        tier: Tier,
+        operation: impl FnOnce(&'a dyn Store) -> StoreFuture<'a, T>,
+    ) -> Result<T, StoreError> {
+        match self.shared_on(tier) {
+            Some(shared) => {
+                shared.call(operation).await.inspect_err(|_| self.counters.count(Event::StoreError))
+            }
+            None => operation(&*self.memory).await,
+        }
+    }
+}
+
+impl Slot {
+    pub(crate) fn store(&self) -> &dyn Store {
+        self.cache.shared_on(self.tier).map_or(&*self.cache.memory, |shared| &*shared.store)
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.store().now()
+    }
+
+    pub(crate) fn call<'a, T>(
+        &'a self,
+        operation: impl FnOnce(&'a dyn Store, &'a Address) -> StoreFuture<'a, T>,
+    ) -> impl Future<Output = Result<T, StoreError>> {
+        self.cache.call(self.tier, |store| operation(store, &self.address))
+    }
+
+    pub(crate) fn count(&self, event: Event) {
+        self.cache.counters.count(event);
+    }
+}

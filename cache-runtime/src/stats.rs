@@ -1,0 +1,89 @@
+//! Counts per cache. Each thread counts on its own cache line.
+
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use thread_local::ThreadLocal;
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $field:ident: $event:ident,)*) => {
+        /// What one cache has done in this process, from [`CacheManager::stats`](crate::CacheManager::stats).
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct CacheStats {
+            $($(#[$doc])* pub $field: u64,)*
+            /// Entries now held in the process, expired ones included until they are reclaimed.
+            pub local_entries: u64,
+            /// Keys that are now being loaded or awaited in the process.
+            pub in_flight: u64,
+            /// Evictions that Redis has not confirmed yet.
+            pub pending_evictions: u64,
+        }
+
+        #[derive(Clone, Copy)]
+        pub(crate) enum Event {
+            $($event,)*
+        }
+
+        const EVENTS: usize = [$(Event::$event),*].len();
+
+        impl Counters {
+            pub(crate) fn read(&self) -> CacheStats {
+                CacheStats { $($field: self.total(Event::$event),)* ..CacheStats::default() }
+            }
+        }
+    };
+}
+
+counts! {
+    /// Reads answered from the process's memory.
+    local_hits: LocalHit,
+    /// Reads answered from Redis or a custom store.
+    shared_hits: SharedHit,
+    /// The hits that said "absent".
+    absent_hits: AbsentHit,
+    /// Old values served past their `ttl`.
+    stale_hits: StaleHit,
+    /// Reads that found nothing to serve.
+    misses: Miss,
+    /// The misses that were answered by another caller's load.
+    joined_loads: Joined,
+    /// Bodies run to fill the cache, refreshes included.
+    loads: Load,
+    /// The loads that returned `Err`.
+    failed_loads: FailedLoad,
+    /// Values that puts stored.
+    puts: Put,
+    /// Evictions and clears, those of puts that could not store included.
+    evictions: Eviction,
+    /// Values not stored because a write overtook them or JSON cannot carry them.
+    refused_stores: RefusedStore,
+    /// Entries found with another type, key kind or version.
+    mismatches: Mismatch,
+    /// Entries found corrupt, or not decodable as the reader's type.
+    decode_failures: DecodeFailure,
+    /// Commands that Redis or a custom store failed.
+    store_errors: StoreError,
+}
+
+impl CacheStats {
+    /// Reads answered from the cache, on either tier.
+    pub fn hits(&self) -> u64 {
+        self.local_hits + self.shared_hits
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
+
+impl Counters {
+    #[inline]
+    pub(crate) fn count(&self, event: Event) {
+        // Only this thread writes here, so the increment need not be atomic.
+        let counter = &self.0.get_or_default()[event as usize];
+        counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    fn total(&self, event: Event) -> u64 {
+        self.0.iter().map(|thread| thread[event as usize].load(Relaxed)).sum()
+    }
+}

@@ -1,0 +1,176 @@
+//! Reads. A lone one leaves at once from its caller's task; those that overlap leave as one `MGET`.
+
+use super::format::{self, Names};
+use super::lane::{Lane, Request};
+use super::server::store_error;
+use crate::store::{Address, Snapshot, Stamp, StoreError, Token};
+use parking_lot::Mutex;
+use redis::{Cmd, Value};
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+/// Several batches on their way at once keep both Redis and this process busy.
+const MAX_READS: usize = 128;
+
+type Fetched = (Option<Vec<u8>>, Option<Token>);
+type Waiter = (Place, oneshot::Sender<Result<Fetched, StoreError>>);
+
+#[derive(Default)]
+pub(super) struct Batches {
+    reading: AtomicUsize,
+    /// Takes newcomers until it is sent, and never after: its answer could predate their start.
+    open: Mutex<Option<Batch>>,
+}
+
+struct Batch {
+    keys: Keys,
+    waiters: Vec<Waiter>,
+    deadline: Instant,
+}
+
+/// An `MGET` of entries, with each cache's stamp once.
+struct Keys {
+    command: Cmd,
+    len: usize,
+    stamps: SmallVec<[(SmolStr, usize); 2]>,
+}
+
+/// Where in the answer one read's entry and stamp are.
+#[derive(Clone, Copy)]
+struct Place {
+    entry: usize,
+    stamp: usize,
+}
+
+impl Keys {
+    fn new(reads: usize) -> Self {
+        let mut command = Cmd::with_capacity(reads + 2, 48 * (reads + 1));
+        command.arg("MGET");
+        Self { command, len: 0, stamps: SmallVec::new() }
+    }
+
+    fn push(&mut self, name: &str) -> usize {
+        self.command.arg(name);
+        self.len += 1;
+        self.len - 1
+    }
+
+    fn add(&mut self, names: &Names, cache: &SmolStr, entry: &str) -> Place {
+        let known = self.stamps.iter().find(|(known, _)| known == cache).map(|(_, stamp)| *stamp);
+        let stamp = known.unwrap_or_else(|| {
+            let stamp = self.push(&names.stamp(cache, Stamp::Entries));
+            self.stamps.push((cache.clone(), stamp));
+            stamp
+        });
+        Place { entry: self.push(entry), stamp }
+    }
+
+    async fn fetch(self, lane: &Lane, deadline: Instant) -> Result<Vec<Value>, StoreError> {
+        match lane.send(&Request::One(self.command), deadline).await {
+            Ok(Value::Array(values)) if values.len() == self.len => Ok(values),
+            Ok(_) => Err(StoreError::unreachable("Redis gave an unexpected answer")),
+            Err(error) => Err(store_error(&error)),
+        }
+    }
+}
+
+impl Place {
+    fn take(self, values: &mut [Value]) -> Fetched {
+        let stamp = match &values[self.stamp] {
+            Value::BulkString(stamp) => format::parse_token(stamp),
+            _ => None,
+        };
+        match std::mem::take(&mut values[self.entry]) {
+            Value::BulkString(stored) => (Some(stored), stamp),
+            _ => (None, stamp),
+        }
+    }
+}
+
+struct Reading<'a>(&'a AtomicUsize);
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) async fn read(
+    lane: Arc<Lane>,
+    names: &Names,
+    address: &Address,
+) -> Result<Snapshot, StoreError> {
+    let entry = names.entry(&address.cache, &address.key);
+    let is_alone = lane.batches.reading.fetch_add(1, Relaxed) == 0;
+    let _reading = Reading(&lane.batches.reading);
+    let (stored, stamp) = if is_alone {
+        let mut keys = Keys::new(1);
+        let place = keys.add(names, &address.cache, &entry);
+        place.take(&mut Box::pin(keys.fetch(&lane, lane.deadline())).await?)
+    } else {
+        let answer = enqueue(&lane, names, &address.cache, &entry);
+        answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))??
+    };
+    Ok(format::snapshot(stored, stamp))
+}
+
+fn enqueue(
+    lane: &Arc<Lane>,
+    names: &Names,
+    cache: &SmolStr,
+    entry: &str,
+) -> oneshot::Receiver<Result<Fetched, StoreError>> {
+    let (waiter, answer) = oneshot::channel();
+    let mut open = lane.batches.open.lock();
+    let is_first = open.is_none();
+    let batch = open.get_or_insert_with(|| Batch {
+        keys: Keys::new(16),
+        waiters: Vec::with_capacity(16),
+        deadline: lane.deadline(),
+    });
+    batch.waiters.push((batch.keys.add(names, cache, entry), waiter));
+    let full = open.take_if(|batch| batch.waiters.len() >= MAX_READS);
+    drop(open);
+    if let Some(batch) = full {
+        tokio::spawn(send(lane.clone(), batch));
+    } else if is_first {
+        let mut opener = Opener(Some(lane.clone()));
+        tokio::spawn(async move {
+            // Lets every task that is ready now add its read first.
+            tokio::task::yield_now().await;
+            if let Some((lane, batch)) = opener.close() {
+                send(lane, batch).await;
+            }
+        });
+    }
+    answer
+}
+
+/// Closes the open batch even if its task is dropped unrun, so that no waiter hangs.
+struct Opener(Option<Arc<Lane>>);
+
+impl Opener {
+    fn close(&mut self) -> Option<(Arc<Lane>, Batch)> {
+        let lane = self.0.take()?;
+        let batch = lane.batches.open.lock().take()?;
+        Some((lane, batch))
+    }
+}
+
+impl Drop for Opener {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+async fn send(lane: Arc<Lane>, batch: Batch) {
+    let mut values = batch.keys.fetch(&lane, batch.deadline).await;
+    for (place, waiter) in batch.waiters {
+        let _ = waiter
+            .send(values.as_mut().map(|values| place.take(values)).map_err(|error| error.clone()));
+    }
+}

@@ -1,0 +1,238 @@
+//! Version 1 of what we keep in Redis: key names, the entry header and broadcast messages.
+//! `docs/formats.md` describes it, and `record.lua` reads and writes the same header.
+
+use crate::clock::Timestamp;
+use crate::key::Key;
+use crate::store::{
+    Address, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot, Stamp, Token,
+};
+use std::fmt::Write;
+
+/// `record.lua` has the same limit.
+const LONGEST_HEADER: usize = 160;
+
+const PURPOSES: [(Purpose, &str); 3] =
+    [(Purpose::Load, "load"), (Purpose::Put, "put"), (Purpose::Pause, "pause")];
+const ENDINGS: [(Ending, &str); 4] = [
+    (Ending::Stored, "stored"),
+    (Ending::Discarded, "discarded"),
+    (Ending::Failed, "failed"),
+    (Ending::Lost, "lost"),
+];
+
+fn word_for<T: PartialEq>(words: &[(T, &'static str)], meaning: &T) -> &'static str {
+    words.iter().find(|(known, _)| known == meaning).map_or("", |(_, word)| word)
+}
+
+fn meaning_of<T: Copy>(words: &[(T, &str)], word: &str) -> Option<T> {
+    words.iter().find(|(_, known)| *known == word).map(|(meaning, _)| *meaning)
+}
+
+pub(super) fn purpose(purpose: Purpose) -> &'static str {
+    word_for(&PURPOSES, &purpose)
+}
+
+pub(super) fn ending(ending: Ending) -> &'static str {
+    word_for(&ENDINGS, &ending)
+}
+
+/// The names of one manager's keys and channel. A `#` never starts an encoded key or a cache's name.
+pub(super) struct Names {
+    /// Empty, or the prefix and a colon.
+    prefix: String,
+    pub(super) channel: String,
+}
+
+impl Names {
+    pub(super) fn new(prefix: &str, database: i64) -> Self {
+        let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}:") };
+        // Channels ignore the database number, so it is spelled out.
+        Self { channel: format!("{prefix}#cache-events:{database}"), prefix }
+    }
+
+    pub(super) fn entry(&self, cache: &str, key: &Key) -> String {
+        let mut name = String::with_capacity(self.prefix.len() + cache.len() + 40);
+        name.extend([&self.prefix, cache, "::"]);
+        let _ = write!(name, "{key}");
+        name
+    }
+
+    pub(super) fn stamp(&self, cache: &str, stamp: Stamp) -> String {
+        let suffix = match stamp {
+            Stamp::Entries => "::#stamp",
+            Stamp::Writes => "::#writes",
+        };
+        [&self.prefix, cache, suffix].concat()
+    }
+}
+
+pub(super) fn token(token: Token) -> String {
+    format!("{:016x}", token.0)
+}
+
+pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
+    let digits: &[u8; 16] = text.as_ref().try_into().ok()?;
+    let add = |sum: u64, digit: &u8| Some(sum << 4 | u64::from(char::from(*digit).to_digit(16)?));
+    digits.iter().try_fold(0, add).map(Token)
+}
+
+/// The header's start, which a record keeps for as long as it exists.
+pub(super) fn identity(stamp: Token, format: u64) -> String {
+    format!("c1 {:016x} {format:016x}", stamp.0)
+}
+
+pub(super) fn life(life: Option<Life>) -> String {
+    let moment = |moment: Timestamp| {
+        if moment == Timestamp::NEVER { "never".into() } else { moment.0.to_string() }
+    };
+    let life = life.unwrap_or(Life::until(Timestamp(0)));
+    [moment(life.fresh_until), moment(life.expires_at)].join(" ")
+}
+
+fn parse_moment(text: &str) -> Option<Timestamp> {
+    if text == "never" { Some(Timestamp::NEVER) } else { text.parse().ok().map(Timestamp) }
+}
+
+/// Reads a stored string. Whatever is not a record keeps its revision, so that it can be replaced.
+pub(super) fn snapshot(stored: Option<Vec<u8>>, stamp: Option<Token>) -> Snapshot {
+    let stored = stored.unwrap_or_default();
+    let start = &stored[..stored.len().min(LONGEST_HEADER)];
+    let revision = start.split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
+    Snapshot { record: parse_record(&revision, stored), revision, stamp }
+}
+
+fn parse_record(header: &[u8], mut stored: Vec<u8>) -> Option<Record> {
+    stored.get(header.len()).filter(|byte| **byte == b'\n')?;
+    let mut words = str::from_utf8(header).ok()?.split_ascii_whitespace();
+    words.next().filter(|version| *version == "c1")?;
+    let (stamp, format) = (parse_token(words.next()?)?, parse_token(words.next()?)?.0);
+    let life = Life {
+        fresh_until: parse_moment(words.next()?)?,
+        expires_at: parse_moment(words.next()?)?,
+    };
+    let lease = match words.next() {
+        None => None,
+        Some(token) => Some(Lease {
+            token: parse_token(token)?,
+            purpose: meaning_of(&PURPOSES, words.next()?)?,
+            until: Timestamp(words.next()?.trim_end_matches('*').parse().ok()?),
+        }),
+    };
+    stored.drain(..=header.len());
+    let entry = (life.expires_at != Timestamp(0))
+        .then(|| Entry { life, payload: Payload::from_bytes(stored) });
+    Some(Record { stamp, format, entry, lease })
+}
+
+/// A message on the channel.
+#[derive(Debug, PartialEq)]
+pub(super) enum Notice {
+    /// `origin` identifies the sender, which ignores its own.
+    Evicted { origin: Token, eviction: Eviction },
+    /// Sent by the scripts, and only for a lease that someone watches.
+    Ended { lease: Token, ending: Ending, address: Address },
+}
+
+/// How a notice names an entry.
+pub(super) fn subject(cache: &str, key: &Key) -> String {
+    format!("{cache}::{key}")
+}
+
+pub(super) fn eviction_notice(origin: Token, cache: &str, key: Option<&Key>) -> String {
+    match key {
+        Some(key) => format!("c1 {} evict {}", token(origin), subject(cache, key)),
+        None => format!("c1 {} clear {cache}", token(origin)),
+    }
+}
+
+pub(super) fn parse_notice(message: &[u8]) -> Option<Notice> {
+    let mut words = str::from_utf8(message).ok()?.strip_prefix("c1 ")?.splitn(3, ' ');
+    let (token, verb, subject) = (parse_token(words.next()?)?, words.next()?, words.next()?);
+    if verb == "clear" {
+        return Some(Notice::Evicted { origin: token, eviction: Eviction::new(subject, None) });
+    }
+    let (cache, key) = subject.split_once("::")?;
+    let key = Key::from_text(key);
+    Some(match verb {
+        "evict" => Notice::Evicted { origin: token, eviction: Eviction::new(cache, Some(key)) },
+        verb => Notice::Ended {
+            lease: token,
+            ending: meaning_of(&ENDINGS, verb)?,
+            address: Address { cache: cache.into(), key },
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    const ENTRY: &[u8] = b"c1 00000000000000ab 00000000000000cd 1700000000000 never\n{\"id\":1}";
+    const LEASE: &[u8] =
+        b"c1 00000000000000ab 00000000000000cd 0 0 00000000000000ef load 1700000010000*\n";
+
+    fn parse(stored: &[u8]) -> Option<Record> {
+        snapshot(Some(stored.to_vec()), None).record
+    }
+
+    #[test]
+    fn version_1_records_open() {
+        let record = parse(ENTRY).unwrap();
+        assert_eq!((record.stamp, record.format, record.lease), (Token(0xab), 0xcd, None));
+        let entry = record.entry.unwrap();
+        assert_eq!(
+            entry.life,
+            Life { fresh_until: Timestamp(1_700_000_000_000), expires_at: Timestamp::NEVER }
+        );
+        assert_eq!(entry.payload.as_bytes(), b"{\"id\":1}");
+        let header =
+            format!("{} {}\n", identity(record.stamp, record.format), life(Some(entry.life)));
+        assert!(ENTRY.starts_with(header.as_bytes()));
+
+        let record = parse(LEASE).unwrap();
+        assert!(record.entry.is_none());
+        let until = Timestamp(1_700_000_010_000);
+        assert_eq!(record.lease, Some(Lease { token: Token(0xef), purpose: Purpose::Load, until }));
+    }
+
+    #[test]
+    fn version_1_names_and_notices_are_pinned() {
+        let (names, key) = (Names::new("shop", 2), Key::from_text("a::b c"));
+        assert_eq!(names.entry("products", &Key::from_text("42")), "shop:products::42");
+        assert_eq!(Names::new("", 0).entry("products", &key), "products::a::b c");
+        assert_eq!(names.stamp("products", Stamp::Entries), "shop:products::#stamp");
+        assert_eq!(names.stamp("products", Stamp::Writes), "shop:products::#writes");
+        assert_eq!(names.channel, "shop:#cache-events:2");
+        for (key, text) in [
+            (Some(key), "c1 0000000000000001 evict my cache::a::b c"),
+            (None, "c1 0000000000000001 clear my cache"),
+        ] {
+            assert_eq!(eviction_notice(Token(1), "my cache", key.as_ref()), text);
+            let eviction = Eviction::new("my cache", key);
+            assert_eq!(
+                parse_notice(text.as_bytes()),
+                Some(Notice::Evicted { origin: Token(1), eviction })
+            );
+        }
+    }
+
+    #[test]
+    fn damaged_records_never_panic_and_stay_replaceable() {
+        let mut rng = StdRng::seed_from_u64(3);
+        for round in 0..20_000 {
+            let mut stored = [ENTRY, LEASE][round % 2].to_vec();
+            stored.truncate(rng.random_range(1..=stored.len() + 40));
+            let position = rng.random_range(0..stored.len());
+            stored[position] = rng.random();
+            let snapshot = snapshot(Some(stored.clone()), None);
+            assert!(stored.starts_with(&snapshot.revision) && !snapshot.revision.contains(&b'\n'));
+            assert!(
+                snapshot.record.is_none()
+                    || stored.starts_with(b"c1")
+                    || stored[0].is_ascii_whitespace()
+            );
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! One connection per tokio runtime. A connection's driver runs on the runtime that opened it, so
+//! a shared one would stall or die with another's runtime, and add a thread switch to each hit.
+
+use super::batch::Batches;
+use super::server::{Server, is_outage};
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use redis::aio::MultiplexedConnection;
+use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
+use std::io;
+use std::sync::{Arc, Weak};
+use tokio::runtime::{Handle, Id};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, timeout_at};
+
+pub(super) enum Request {
+    One(Cmd),
+    /// Run in order. The answer is the last one's.
+    Several(Pipeline),
+}
+
+pub(super) struct Lane {
+    pub(super) server: Arc<Server>,
+    pub(super) batches: Batches,
+    connection: Mutex<Option<Arc<MultiplexedConnection>>>,
+    connecting: tokio::sync::Mutex<()>,
+}
+
+impl Lane {
+    pub(super) fn deadline(&self) -> Instant {
+        Instant::now() + self.server.deadline
+    }
+
+    /// Sends `request`, once more on a new connection if the old one had closed. Every request of
+    /// ours is safe to repeat.
+    pub(super) async fn send(&self, request: &Request, deadline: Instant) -> RedisResult<Value> {
+        let mut used = None;
+        let attempts = async {
+            match self.attempt(request, &mut used).await {
+                Err(error) if error.is_connection_dropped() && self.discard(used.take()) => {
+                    self.attempt(request, &mut used).await
+                }
+                result => result,
+            }
+        };
+        let timed_out = |_| Err(RedisError::from(io::Error::from(io::ErrorKind::TimedOut)));
+        let result = timeout_at(deadline, attempts).await.unwrap_or_else(timed_out);
+        if result.as_ref().is_err_and(is_outage) {
+            // A half-open socket never reports itself.
+            self.discard(used);
+        }
+        result
+    }
+
+    async fn attempt(
+        &self,
+        request: &Request,
+        used: &mut Option<Arc<MultiplexedConnection>>,
+    ) -> RedisResult<Value> {
+        let open = self.connection.lock().clone();
+        let connection = match open {
+            Some(connection) => connection,
+            None => Box::pin(self.connect()).await?,
+        };
+        let mut connection = MultiplexedConnection::clone(used.insert(connection));
+        match request {
+            Request::One(command) => connection.send_packed_command(command).await?.extract_error(),
+            Request::Several(pipeline) => {
+                let answers = connection.send_packed_commands(pipeline, 0, pipeline.len()).await?;
+                answers.into_iter().try_fold(Value::Nil, |_, answer| answer.extract_error())
+            }
+        }
+    }
+
+    async fn connect(&self) -> RedisResult<Arc<MultiplexedConnection>> {
+        let _alone = self.connecting.lock().await;
+        if let Some(connection) = self.connection.lock().clone() {
+            return Ok(connection);
+        }
+        let connection = Arc::new(self.server.connect().await?);
+        *self.connection.lock() = Some(connection.clone());
+        Ok(connection)
+    }
+
+    /// False if there was no connection to discard.
+    fn discard(&self, used: Option<Arc<MultiplexedConnection>>) -> bool {
+        let Some(used) = used else { return false };
+        self.connection.lock().take_if(|open| Arc::ptr_eq(open, &used));
+        true
+    }
+}
+
+type ByRuntime = RwLock<HashMap<Id, (Arc<Lane>, AbortHandle)>>;
+
+pub(super) struct Lanes {
+    pub(super) server: Arc<Server>,
+    by_runtime: Arc<ByRuntime>,
+}
+
+impl Lanes {
+    pub(super) fn new(server: Server) -> Self {
+        Self { server: Arc::new(server), by_runtime: Arc::default() }
+    }
+
+    /// The lane of the runtime that is polling us.
+    pub(super) fn current(&self) -> RedisResult<Arc<Lane>> {
+        let runtime = Handle::try_current()
+            .map_err(|_| io::Error::other("called outside a tokio runtime"))?;
+        if let Some((lane, _)) = self.by_runtime.read().get(&runtime.id()) {
+            return Ok(lane.clone());
+        }
+        let lane = Arc::new(Lane {
+            server: self.server.clone(),
+            batches: Batches::default(),
+            connection: Mutex::default(),
+            connecting: tokio::sync::Mutex::default(),
+        });
+        let closer = Closer {
+            by_runtime: Arc::downgrade(&self.by_runtime),
+            runtime: runtime.id(),
+            lane: Arc::downgrade(&lane),
+        };
+        let sentinel = runtime.spawn(async move {
+            let _closer = closer;
+            std::future::pending::<()>().await;
+        });
+        // A runtime that is shutting down drops the task at once, and must not be listed.
+        let mut by_runtime = self.by_runtime.write();
+        if sentinel.is_finished() {
+            return Ok(lane);
+        }
+        let (listed, _) =
+            by_runtime.entry(runtime.id()).or_insert((lane.clone(), sentinel.abort_handle()));
+        if !Arc::ptr_eq(listed, &lane) {
+            sentinel.abort();
+        }
+        Ok(listed.clone())
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        let lanes = std::mem::take(&mut *self.by_runtime.write());
+        lanes.values().for_each(|(_, sentinel)| sentinel.abort());
+    }
+}
+
+/// Lives in a task that never ends, so it is dropped, and unlists the lane, when the runtime shuts down.
+struct Closer {
+    by_runtime: Weak<ByRuntime>,
+    runtime: Id,
+    lane: Weak<Lane>,
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let Some(by_runtime) = self.by_runtime.upgrade() else { return };
+        let mut by_runtime = by_runtime.write();
+        if by_runtime
+            .get(&self.runtime)
+            .is_some_and(|(lane, _)| Arc::as_ptr(lane) == self.lane.as_ptr())
+        {
+            by_runtime.remove(&self.runtime);
+        }
+    }
+}

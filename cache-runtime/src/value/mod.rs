@@ -1,0 +1,132 @@
+//! What can be cached, and the type-erased form in which the read and write paths carry it.
+
+mod exact;
+
+use crate::store::memory::{AnyTable, Table};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::any::{Any, TypeId, type_name};
+use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A value that can be cached in the process.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "must be `Clone + Send + Sync + 'static`",
+    note = "derive `Clone` for it, or return it in an `Arc`"
+)]
+pub trait LocalValue: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> LocalValue for T {}
+
+/// A value that can be cached in the process and on Redis.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "must be `Clone + Send + Sync + 'static`, `Serialize` and `Deserialize`",
+    note = "add `#[derive(Clone, serde::Serialize, serde::Deserialize)]` to it",
+    note = "a value that should stay in the process needs no serde: add the `local` option"
+)]
+pub trait CacheValue: Clone + Send + Sync + 'static + Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static + Serialize + DeserializeOwned> CacheValue for T {}
+
+pub(crate) type Object = Arc<dyn Any + Send + Sync>;
+
+/// A cached answer: a value, or `None` for "absent".
+pub(crate) type Answer = Option<Object>;
+
+/// The operations of one cached type, so that only the hit path is compiled per type.
+pub(crate) struct ValueType {
+    pub(crate) id: TypeId,
+    pub(crate) name: fn() -> &'static str,
+    pub(crate) new_table: fn(&'static ValueType) -> Box<dyn AnyTable>,
+    /// `None` for a type that never leaves the process.
+    pub(crate) json: Option<Json>,
+}
+
+pub(crate) struct Json {
+    /// Gives `None` for a value that JSON cannot carry exactly.
+    pub(crate) encode: fn(&Object) -> Option<Vec<u8>>,
+    pub(crate) decode: fn(&[u8]) -> Option<Object>,
+}
+
+impl ValueType {
+    const fn of<T: LocalValue>(json: Option<Json>) -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>, new_table: Table::<T>::boxed, json }
+    }
+
+    pub(crate) fn digest(&self) -> u64 {
+        xxh3_64((self.name)().as_bytes())
+    }
+
+    /// Whether this is a `Result` or an `Option` that the function's signature did not show as
+    /// one. Storing it would cache errors, or keep absent entries for the whole `ttl`.
+    pub(crate) fn hides_outcome(&self, optional: bool) -> bool {
+        let name = (self.name)();
+        name.starts_with("core::result::Result<")
+            || (!optional && name.starts_with("core::option::Option<"))
+    }
+}
+
+/// Digests what must match for an entry to be read: its type, key kind and version.
+#[inline]
+pub(crate) fn format(type_digest: u64, key_kind: u64, version: u32) -> u64 {
+    type_digest ^ key_kind ^ u64::from(version).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}
+
+/// Proof that `T` can be cached. Making one is the only step with bounds on `T`, so a missing
+/// derive is a single compile error.
+pub struct Codec<T> {
+    pub(crate) erased: &'static ValueType,
+    pub(crate) copy: fn(&T) -> T,
+    pub(crate) wrap: fn(T) -> Object,
+    pub(crate) unwrap: fn(Object) -> Option<T>,
+}
+
+impl<T> Clone for Codec<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Codec<T> {}
+
+impl<T: LocalValue> Codec<T> {
+    #[inline]
+    fn new(erased: &'static ValueType) -> Self {
+        Self {
+            erased,
+            copy: T::clone,
+            wrap: |value| Arc::new(value),
+            unwrap: |object| object.downcast().ok().map(Arc::unwrap_or_clone),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn local() -> Self {
+        Self::new(const { &ValueType::of::<T>(None) })
+    }
+}
+
+impl<T: CacheValue> Codec<T> {
+    const JSON: Json = Json {
+        encode: |object| {
+            let value = object.downcast_ref::<T>().filter(exact::survives_json)?;
+            serde_json::to_vec(value).ok()
+        },
+        decode: |bytes| Some(Arc::new(serde_json::from_slice::<T>(bytes).ok()?)),
+    };
+
+    #[inline]
+    pub(crate) fn shared() -> Self {
+        Self::new(const { &ValueType::of::<T>(Some(Self::JSON)) })
+    }
+}
+
+impl<T> Codec<T> {
+    pub(crate) fn answer(&self, value: Option<&T>) -> Answer {
+        value.map(|value| (self.wrap)((self.copy)(value)))
+    }
+}
