@@ -1,0 +1,134 @@
+//! A real Redis on a free loopback port, stopped by pid when it is dropped.
+
+use crate::PATIENCE;
+use redis::{Connection, FromRedisValue};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+pub struct Server {
+    pub port: u16,
+    arguments: Vec<String>,
+    directory: TempDir,
+    process: Option<Child>,
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The server's program: `REDIS_SERVER`, or `redis-server` on the path.
+pub fn program() -> String {
+    std::env::var("REDIS_SERVER").unwrap_or_else(|_| "redis-server".into())
+}
+
+impl Server {
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(arguments: &[&str]) -> Self {
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        let mut server =
+            Self { port: 0, arguments, directory: TempDir::new().unwrap(), process: None };
+        // Another test may take the port between our finding it and Redis binding it.
+        for _ in 0..10 {
+            server.port = free_port();
+            if server.launch() {
+                return server;
+            }
+        }
+        panic!("Redis would not start:\n{}", server.log());
+    }
+
+    fn log(&self) -> String {
+        std::fs::read_to_string(self.directory.path().join("log")).unwrap_or_default()
+    }
+
+    fn launch(&mut self) -> bool {
+        let log = std::fs::File::create(self.directory.path().join("log")).unwrap();
+        let mut process = Command::new(program())
+            .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
+            .args(&self.arguments)
+            .current_dir(self.directory.path())
+            .stdin(Stdio::null())
+            .stdout(log)
+            .spawn()
+            .expect("cannot run Redis: install it, or name its program in REDIS_SERVER");
+        let start = Instant::now();
+        while !self.log().contains("Ready to accept connections") {
+            if start.elapsed() > PATIENCE {
+                let _ = process.kill();
+            }
+            if process.try_wait().unwrap().is_some() {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.process = Some(process);
+        true
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connect(&self) -> Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    /// Runs one command, as `redis-cli` would.
+    pub fn run<T: FromRedisValue>(&self, command: &[&str]) -> T {
+        redis::cmd(command[0]).arg(&command[1..]).query(&mut self.connect()).unwrap()
+    }
+
+    /// How many times `command` has run, from scripts too.
+    pub fn calls_of(&self, command: &str) -> u64 {
+        let stats: String = self.run(&["INFO", "commandstats"]);
+        let calls = stats.split(&format!("cmdstat_{command}:calls=")).nth(1);
+        calls.map_or(0, |rest| rest.split(',').next().unwrap().parse().unwrap())
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Starts again on the same port, with whatever was last saved.
+    pub fn restart(&mut self) {
+        self.kill();
+        let start = Instant::now();
+        while !self.launch() {
+            assert!(start.elapsed() < PATIENCE, "Redis would not restart:\n{}", self.log());
+        }
+    }
+
+    pub fn freeze(&self) {
+        self.signal("-STOP");
+    }
+
+    pub fn thaw(&self) {
+        self.signal("-CONT");
+    }
+
+    fn signal(&self, signal: &str) {
+        let pid = self.process.as_ref().unwrap().id();
+        // The shell's own `kill`, which a minimal system has.
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill {signal} {pid}")])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
