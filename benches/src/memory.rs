@@ -13,7 +13,7 @@ use std::sync::{Barrier, LazyLock};
 use std::time::{Duration, Instant};
 
 const KEYS: u64 = 100_000;
-const CALLS: usize = 500_000;
+const CALLS: usize = 2_000_000;
 
 static LOADS: AtomicU64 = AtomicU64::new(0);
 
@@ -79,9 +79,9 @@ pub fn measure() {
     let mut rng = StdRng::seed_from_u64(1);
     let mut ids: Vec<_> = (0..KEYS).collect();
     let all = [ids.clone()];
-    for fill in [time(&all, ours), time(&all, with_cached), time(&all, with_moka)] {
-        black_box(fill);
-    }
+    time(&all, ours);
+    time(&all, with_cached);
+    time(&all, with_moka);
     // So that the popular keys are not neighbours in memory.
     ids.shuffle(&mut rng);
     let zipf = Zipf::new(KEYS as f64, 1.0).unwrap();

@@ -95,8 +95,10 @@ impl Access {
             Content::Object(value_type, answer) => {
                 (value_type.id == self.value_type.id).then_some(answer)
             }
-            Content::Bytes(bytes) if bytes.is_empty() => Some(None),
-            Content::Bytes(bytes) => (self.value_type.json.as_ref()?.decode)(&bytes).map(Some),
+            Content::Bytes { .. } => match payload.as_bytes() {
+                [] => Some(None),
+                json => (self.value_type.json.as_ref()?.decode)(json).map(Some),
+            },
         }
     }
 
@@ -138,18 +140,18 @@ impl Access {
                 expires_at: life.expires_at.min(limit),
             };
         }
-        let content = match (self.slot.tier, answer) {
-            (Tier::Memory, _) => Content::Object(self.value_type, answer.clone()),
-            (Tier::Shared, None) => Content::Bytes(Vec::new()),
+        let payload = match (self.slot.tier, answer) {
+            (Tier::Memory, _) => Payload(Content::Object(self.value_type, answer.clone())),
+            (Tier::Shared, None) => Payload::from_bytes(Vec::new()),
             (Tier::Shared, Some(value)) => {
                 let Some(json) = (self.value_type.json.as_ref()?.encode)(value) else {
                     self.slot.count(Event::RefusedStore);
                     return None;
                 };
-                Content::Bytes(json)
+                Payload::from_bytes(json)
             }
         };
-        Some(Entry { life, payload: Payload(content) })
+        Some(Entry { life, payload })
     }
 
     /// Whether an entry would be an in-process copy that other processes' evictions may not reach.

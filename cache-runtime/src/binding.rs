@@ -4,16 +4,19 @@ use crate::config::CacheConfig;
 use crate::namespace::Namespace;
 use crate::policy::Policy;
 use crate::site::{self, Site};
+use crate::store::memory::Memory;
 use crate::value::ValueType;
 use std::sync::{Arc, Once};
 
 pub(crate) struct Binding {
     pub(crate) cache: Arc<Namespace>,
     pub(crate) policy: Policy,
+    /// The cache's memory, if a fresh entry there may be returned without asking anything else.
+    pub(crate) hits: Option<Arc<Memory>>,
     /// Whether entries live in the process alone.
     pub(crate) in_process: bool,
     /// Whether the cache is used at all; evictions always are.
-    pub(crate) enabled: bool,
+    enabled: bool,
     /// False for a writer that cannot tell what its readers would have stored.
     pub(crate) may_store: bool,
     warned: Once,
@@ -56,6 +59,7 @@ impl Binding {
         let in_process = policy.local || cache.shared.is_none();
         let enabled = enabled && cache.is_listed;
         Self {
+            hits: (in_process && enabled).then(|| cache.memory.clone()),
             cache,
             policy,
             in_process,

@@ -21,12 +21,17 @@ pub(crate) struct Load {
 }
 
 impl Context {
-    #[inline(always)]
-    pub(crate) fn with<R>(mut inspect: impl FnMut(&Self) -> R) -> R {
-        match CONTEXT.try_with(&mut inspect) {
-            Ok(result) => result,
-            Err(_) => inspect(const { &Self { manager: None, load: None } }),
-        }
+    /// The context of a call that is in no scope.
+    pub(crate) const NONE: &Self = &Self { manager: None, load: None };
+
+    #[inline]
+    pub(crate) fn is_set() -> bool {
+        CONTEXT.try_with(|_| ()).is_ok()
+    }
+
+    #[inline]
+    pub(crate) fn with<R>(inspect: impl FnOnce(&Self) -> R) -> R {
+        if Self::is_set() { CONTEXT.with(inspect) } else { inspect(Self::NONE) }
     }
 
     pub(crate) fn current() -> Self {

@@ -3,7 +3,7 @@
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::Context;
-use crate::key::{CacheKey, KeyBuffer};
+use crate::key::CacheKey;
 use crate::manager::CacheManager;
 use crate::outcome::{Outcome, Shape};
 use crate::read::Reads;
@@ -109,8 +109,6 @@ impl<T: LocalValue> Cache<T> {
 
     #[inline]
     fn peek<R: Outcome<T>>(&self, reads: &mut Reads<R, T>, key: &impl CacheKey) -> Option<R> {
-        let mut buffer = KeyBuffer::new();
-        let key = buffer.encode(key);
         Context::with(|context| reads.peek_in(context, &self.binding, None, self.codec, key))
     }
 

@@ -20,6 +20,8 @@ pub struct Site {
     has_default_key: bool,
     marker_name: fn() -> &'static str,
     index: OnceCell<usize>,
+    /// The binding on the process's own manager, kept here to shorten the usual hit.
+    global: OnceCell<Arc<Binding>>,
 }
 
 /// A site's entry in the link-time list.
@@ -47,6 +49,7 @@ impl Site {
             has_default_key: false,
             marker_name: std::any::type_name::<M>,
             index: OnceCell::new(),
+            global: OnceCell::new(),
         }
     }
 
@@ -88,6 +91,11 @@ impl Site {
         *self.index.get_or_init(|| NEXT.fetch_add(1, Relaxed))
     }
 
+    #[cold]
+    fn bind_globally(&self, instance: Option<fn() -> &'static str>) -> &Arc<Binding> {
+        self.global.get_or_init(|| CacheManager::global().binding(self, instance).clone())
+    }
+
     fn function(&self) -> &'static str {
         function_of(self.marker_name)
     }
@@ -120,12 +128,16 @@ impl<'a> Target<'a> {
         Self { instance: Some(std::any::type_name::<M>), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bind<'b>(self, context: &'b Context) -> &'b Arc<Binding>
     where
         'a: 'b,
     {
-        self.manager.unwrap_or_else(|| context.manager()).binding(self.site, self.instance)
+        let Self { site, instance, .. } = self;
+        match self.manager.or(context.manager.as_ref()) {
+            Some(manager) => manager.binding(site, instance),
+            None => site.global.get().unwrap_or_else(|| site.bind_globally(instance)),
+        }
     }
 }
 

@@ -76,11 +76,16 @@ impl CacheStats {
 pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
 
 impl Counters {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, event: Event) {
         // Only this thread writes here, so the increment need not be atomic.
-        let counter = &self.0.get_or_default()[event as usize];
+        let counter = &self.0.get().unwrap_or_else(|| self.add_thread())[event as usize];
         counter.store(counter.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn add_thread(&self) -> &CachePadded<[AtomicU64; EVENTS]> {
+        self.0.get_or_default()
     }
 
     fn total(&self, event: Event) -> u64 {

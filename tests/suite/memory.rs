@@ -97,7 +97,7 @@ async fn random_operations_never_give_an_old_value_or_pass_the_capacity() {
             200..250 => (texts.put(key, String::new()).await, model.remove(&key)).0,
             250..550 => (numbers.put(key, step).await, model.insert(key, step)).0,
             _ => {
-                assert!(numbers.get(key).await.is_none_or(|value| model.get(&key) == Some(&value)))
+                assert!(numbers.get(key).await.is_none_or(|value| model.get(&key) == Some(&value)));
             }
         }
         assert!(stats(&manager, "random").local_entries <= 64);

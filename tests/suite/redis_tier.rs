@@ -41,7 +41,7 @@ on_redis! {
         assert_eq!(counts(), [reads + 1, scripts]);
         let hits = join_all((0..100).map(|_| spawn(&env.manager, &env.db, |db| plain(db, 1)))).await;
         assert!(hits.into_iter().all(|hit| hit.unwrap() == row("tea")));
-        assert!(counts()[0] <= reads + 5 && counts()[1] == scripts, "{:?}", counts());
+        assert!(counts()[0] <= reads + 10 && counts()[1] == scripts, "{:?}", counts());
     }
 
     async fn batches_give_each_caller_its_own_key_and_cache(env) {
@@ -156,7 +156,7 @@ async fn deadlines_are_in_redis_time() {
     let manager =
         CacheManager::builder().redis(server.url()).deadline(PATIENCE).build().await.unwrap();
     let cache =
-        manager.cache::<u8>("timed").with_config(CacheConfig::new().ttl(Duration::from_secs(600)));
+        manager.cache::<u8>("timed").with_config(CacheConfig::new().ttl(Duration::from_mins(10)));
     cache.put(1, 1).await;
     let header: String = server.run(&["GET", "timed::1"]);
     let fresh_until: u64 = header.split(' ').nth(3).unwrap().parse().unwrap();

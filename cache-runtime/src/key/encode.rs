@@ -42,7 +42,7 @@ impl KeyBuffer {
     }
 
     /// `None` if the key's `Serialize` impl fails.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode<K: CacheKey + ?Sized>(&mut self, key: &K) -> Option<Encoded<'_>> {
         key.serialize(&mut *self).ok()?;
         if let Some(number) = self.number {

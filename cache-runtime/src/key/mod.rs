@@ -91,10 +91,11 @@ impl<'a> KeyRef<'a> {
         number.map_or(Self::Text(text), Self::Number)
     }
 
+    #[inline]
     pub(crate) fn to_key(self) -> Key {
         Key(match self {
             Self::Number(number) => Spelling::Number(number),
-            Self::Text(text) => Spelling::Text(String::from_utf8_lossy(text).as_ref().into()),
+            Self::Text(text) => Spelling::Text(SmolStr::new(String::from_utf8_lossy(text))),
         })
     }
 }

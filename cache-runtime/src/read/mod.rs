@@ -11,7 +11,7 @@ pub(crate) use flight::Flights;
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::context::Context;
-use crate::key::{CacheKey, Encoded, KeyBuffer};
+use crate::key::{CacheKey, Key, KeyBuffer};
 use crate::outcome::{Outcome, Shape};
 use crate::site::{Site, Target};
 use crate::stats::Event;
@@ -52,48 +52,69 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     }
 
     /// Gives an in-process hit at once. Otherwise notes the read for [`run`](Self::run).
-    #[inline]
+    #[inline(always)]
     pub fn peek<K: CacheKey + ?Sized>(
         &mut self,
         target: Target<'_>,
         codec: Codec<T>,
         key: &K,
     ) -> Option<R> {
-        let mut buffer = KeyBuffer::new();
-        let key = buffer.encode(key);
-        Context::with(
-            #[inline(always)]
-            |context| self.peek_in(context, target.bind(context), Some(target.site), codec, key),
-        )
+        // Two copies of the hit path, so that the usual one keeps all of its state in registers.
+        if Context::is_set() {
+            return self.peek_scoped(target, codec, key);
+        }
+        self.peek_in(Context::NONE, target.bind(Context::NONE), Some(target.site), codec, key)
+    }
+
+    #[inline(never)]
+    fn peek_scoped<K: CacheKey + ?Sized>(
+        &mut self,
+        target: Target<'_>,
+        codec: Codec<T>,
+        key: &K,
+    ) -> Option<R> {
+        Context::with(|context| {
+            self.peek_in(context, target.bind(context), Some(target.site), codec, key)
+        })
     }
 
     #[inline(always)]
-    pub(crate) fn peek_in(
+    pub(crate) fn peek_in<K: CacheKey + ?Sized>(
         &mut self,
         context: &Context,
         binding: &Arc<Binding>,
         site: Option<&'static Site>,
         codec: Codec<T>,
-        key: Option<Encoded<'_>>,
+        key: &K,
     ) -> Option<R> {
-        if let Some(key) = key
-            && (binding.in_process && binding.enabled)
-            && (self.slow.is_none() && !self.must_run)
+        let mut buffer = KeyBuffer::new();
+        let Some(key) = buffer.encode(key) else {
+            binding.warn_of_bad_key();
+            return None;
+        };
+        if let Some(memory) = &binding.hits
+            && self.slow.is_none()
+            && !self.must_run
         {
             let cache = &*binding.cache;
-            let hit = cache.memory.fresh(key, binding.policy.version, |value| {
-                let success = R::from_answer(value.map(codec.copy))?;
-                cache.counters.count(Event::LocalHit);
-                if value.is_none() {
-                    cache.counters.count(Event::AbsentHit);
-                }
-                Some(R::succeed(success))
-            });
+            let hit = memory.fresh(
+                key,
+                binding.policy.version,
+                #[inline(always)]
+                |value| {
+                    let success = R::from_answer(value.map(codec.copy))?;
+                    cache.counters.count(Event::LocalHit);
+                    if value.is_none() {
+                        cache.counters.count(Event::AbsentHit);
+                    }
+                    Some(R::succeed(success))
+                },
+            );
             if hit.is_some() {
                 return hit;
             }
         }
-        self.enlist(context, binding, site, codec, key);
+        self.enlist(context, binding, site, codec, key.key.to_key(), key.kind);
         None
     }
 
@@ -104,11 +125,9 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         binding: &Arc<Binding>,
         site: Option<&'static Site>,
         codec: Codec<T>,
-        key: Option<Encoded<'_>>,
+        key: Key,
+        key_kind: u64,
     ) {
-        let Some(Encoded { key, kind }) = key else {
-            return binding.warn_of_bad_key();
-        };
         if binding.accepts(codec.erased, R::OPTIONAL) {
             let slow = self.slow.get_or_insert_with(|| {
                 let lookup = Lookup {
@@ -118,7 +137,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
                 };
                 Box::new(Slow { lookup, codec, verdict: None })
             });
-            let access = Access::new(binding.clone(), codec.erased, key.to_key(), kind);
+            let access = Access::new(binding.clone(), codec.erased, key, key_kind);
             slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL));
         }
     }

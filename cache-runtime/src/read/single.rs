@@ -247,7 +247,8 @@ impl Read {
         if let Some(hold) = self.hold.take() {
             match self.may_store.then(|| self.access.entry(answer, &self.lifetimes)).flatten() {
                 Some(entry) => {
-                    if !hold.finish(Change::Fill(entry)).await {
+                    let stored = hold.finish(Change::Fill(entry)).await;
+                    if !stored {
                         self.access.slot.count(Event::RefusedStore);
                     }
                 }

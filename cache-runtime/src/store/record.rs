@@ -88,8 +88,8 @@ pub struct Payload(pub(crate) Content);
 
 #[derive(Clone)]
 pub(crate) enum Content {
-    /// JSON, or nothing for an absent entry.
-    Bytes(Vec<u8>),
+    /// From `start` on: JSON, or nothing for an absent entry.
+    Bytes { buffer: Vec<u8>, start: usize },
     /// Only the in-process tier is given these.
     Object(&'static ValueType, Answer),
 }
@@ -97,13 +97,13 @@ pub(crate) enum Content {
 impl Payload {
     /// Restores what [`as_bytes`](Self::as_bytes) gave.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self(Content::Bytes(bytes))
+        Self(Content::Bytes { buffer: bytes, start: 0 })
     }
 
     /// The bytes to store. An absent entry has none.
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
-            Content::Bytes(bytes) => bytes,
+            Content::Bytes { buffer, start } => &buffer[*start..],
             Content::Object(..) => &[],
         }
     }

@@ -2,7 +2,7 @@
 
 use super::removal;
 use super::single::{Moment, Write};
-use crate::hold::{self, Hold};
+use crate::hold;
 use crate::value::Answer;
 use futures_util::future::BoxFuture;
 
@@ -58,7 +58,9 @@ impl Pending {
             for write in &mut self.writes {
                 if let Some(removal) = write.conclude(answer.as_ref()).await {
                     removals.push(removal);
-                    write.put.as_mut().and_then(|put| put.hold.take()).map(Hold::forget);
+                    if let Some(hold) = write.put.as_mut().and_then(|put| put.hold.take()) {
+                        hold.forget();
+                    }
                 }
             }
             removal::deliver(&removals).await;

@@ -84,7 +84,7 @@ impl Memory {
     }
 
     /// The hit path: passes a fresh entry's value to `read`, with no lock and no allocation.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fresh<T: 'static, R>(
         &self,
         key: Encoded<'_>,
@@ -93,12 +93,15 @@ impl Memory {
     ) -> Option<R> {
         let table = self.tables.typed::<T>()?;
         let format = value::format(table.type_digest, key.kind, version);
-        let now = self.clock.now();
-        table.with(key.key, |meta, value| {
-            let current = meta.format == format && meta.stamp == self.stamp.load(SeqCst);
-            (current && now < meta.life.fresh_until).then(|| meta.place.touch())?;
-            read(value)
-        })
+        let guard = table.guard();
+        let (meta, value) = table.get(key.key, &guard)?;
+        // The clock comes last, so that reading it overlaps with fetching the entry.
+        let current = meta.format == format && meta.stamp == self.stamp.load(SeqCst);
+        if !current || meta.life.fresh_until <= self.clock.now() {
+            return None;
+        }
+        meta.place.touch();
+        read(value.as_ref())
     }
 
     /// How many entries and how many running loads there are.

@@ -6,7 +6,7 @@ use crate::store::Life;
 use crate::value::{Answer, LocalValue, Object, ValueType};
 use foldhash::fast::RandomState;
 use once_cell::sync::OnceCell;
-use papaya::Guard;
+use papaya::{Guard, LocalGuard};
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
@@ -62,15 +62,18 @@ pub(crate) struct Table<T> {
 }
 
 impl<T> Table<T> {
-    #[inline]
-    pub(super) fn with<R>(
+    #[inline(always)]
+    pub(super) fn guard(&self) -> LocalGuard<'_> {
+        self.entries.guard()
+    }
+
+    #[inline(always)]
+    pub(super) fn get<'g>(
         &self,
         key: KeyRef<'_>,
-        read: impl FnOnce(&Meta, Option<&T>) -> Option<R>,
-    ) -> Option<R> {
-        let guard = self.entries.guard();
-        let (meta, value) = self.entries.get(&key, &guard)?;
-        read(meta, value.as_ref())
+        guard: &'g LocalGuard<'_>,
+    ) -> Option<&'g (Meta, Option<T>)> {
+        self.entries.get(&key, guard)
     }
 }
 
@@ -139,9 +142,15 @@ impl Tables {
         std::iter::successors(self.0.get(), |(_, rest)| rest.0.get()).map(|(table, _)| &**table)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn typed<T: 'static>(&self) -> Option<&Table<T>> {
-        self.iter().find_map(|table| (table as &dyn Any).downcast_ref())
+        let (table, rest) = self.0.get()?;
+        (&**table as &dyn Any).downcast_ref().or_else(|| rest.typed_further())
+    }
+
+    #[cold]
+    fn typed_further<T: 'static>(&self) -> Option<&Table<T>> {
+        self.typed()
     }
 
     pub(super) fn get_or_add(&self, value_type: &'static ValueType) -> &dyn AnyTable {

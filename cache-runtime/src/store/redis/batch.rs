@@ -10,20 +10,35 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
-/// Several batches on their way at once keep both Redis and this process busy.
-const MAX_READS: usize = 128;
+/// A batch leaves once it has this share of the reads under way. Three on their way at once keep
+/// Redis, the connection's driver and the callers all busy.
+const SHARES: usize = 3;
+const SMALLEST_FULL: usize = 16;
+const LARGEST: usize = 256;
+/// Batches on their way that left before they were full. While there are this many, the open one grows.
+const MAX_PARTIAL: usize = 2;
 
 type Fetched = (Option<Vec<u8>>, Option<Token>);
 type Waiter = (Place, oneshot::Sender<Result<Fetched, StoreError>>);
 
-#[derive(Default)]
 pub(super) struct Batches {
+    partial: Arc<Semaphore>,
     reading: AtomicUsize,
     /// Takes newcomers until it is sent, and never after: its answer could predate their start.
     open: Mutex<Option<Batch>>,
+}
+
+impl Default for Batches {
+    fn default() -> Self {
+        Self {
+            reading: AtomicUsize::new(0),
+            open: Mutex::default(),
+            partial: Arc::new(Semaphore::new(MAX_PARTIAL)),
+        }
+    }
 }
 
 struct Batch {
@@ -128,18 +143,21 @@ fn enqueue(
     let mut open = lane.batches.open.lock();
     let is_first = open.is_none();
     let batch = open.get_or_insert_with(|| Batch {
-        keys: Keys::new(16),
-        waiters: Vec::with_capacity(16),
+        keys: Keys::new(SMALLEST_FULL),
+        waiters: Vec::with_capacity(SMALLEST_FULL),
         deadline: lane.deadline(),
     });
     batch.waiters.push((batch.keys.add(names, cache, entry), waiter));
-    let full = open.take_if(|batch| batch.waiters.len() >= MAX_READS);
+    let enough = (lane.batches.reading.load(Relaxed) / SHARES).clamp(SMALLEST_FULL, LARGEST);
+    let full = open.take_if(|batch| batch.waiters.len() >= enough);
     drop(open);
     if let Some(batch) = full {
         tokio::spawn(send(lane.clone(), batch));
     } else if is_first {
         let mut opener = Opener(Some(lane.clone()));
+        let partial = lane.batches.partial.clone();
         tokio::spawn(async move {
+            let _turn = partial.acquire().await;
             // Lets every task that is ready now add its read first.
             tokio::task::yield_now().await;
             if let Some((lane, batch)) = opener.close() {

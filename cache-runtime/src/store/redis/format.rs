@@ -4,7 +4,8 @@
 use crate::clock::Timestamp;
 use crate::key::Key;
 use crate::store::{
-    Address, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot, Stamp, Token,
+    Address, Content, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot,
+    Stamp, Token,
 };
 use std::fmt::Write;
 
@@ -71,9 +72,9 @@ pub(super) fn token(token: Token) -> String {
 }
 
 pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
-    let digits: &[u8; 16] = text.as_ref().try_into().ok()?;
-    let add = |sum: u64, digit: &u8| Some(sum << 4 | u64::from(char::from(*digit).to_digit(16)?));
-    digits.iter().try_fold(0, add).map(Token)
+    let mut bytes = [0; 8];
+    const_hex::decode_to_slice(text, &mut bytes).ok()?;
+    Some(Token(u64::from_be_bytes(bytes)))
 }
 
 /// The header's start, which a record keeps for as long as it exists.
@@ -89,23 +90,30 @@ pub(super) fn life(life: Option<Life>) -> String {
     [moment(life.fresh_until), moment(life.expires_at)].join(" ")
 }
 
-fn parse_moment(text: &str) -> Option<Timestamp> {
-    if text == "never" { Some(Timestamp::NEVER) } else { text.parse().ok().map(Timestamp) }
+fn parse_moment(text: &[u8]) -> Option<Timestamp> {
+    let add = |sum: u64, digit: &u8| {
+        digit.is_ascii_digit().then(|| sum.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')))
+    };
+    if text == b"never" {
+        Some(Timestamp::NEVER)
+    } else {
+        text.iter().try_fold(0, add).filter(|_| (1..=18).contains(&text.len())).map(Timestamp)
+    }
 }
 
 /// Reads a stored string. Whatever is not a record keeps its revision, so that it can be replaced.
 pub(super) fn snapshot(stored: Option<Vec<u8>>, stamp: Option<Token>) -> Snapshot {
     let stored = stored.unwrap_or_default();
     let start = &stored[..stored.len().min(LONGEST_HEADER)];
-    let revision = start.split(|byte| *byte == b'\n').next().unwrap_or_default().to_vec();
-    Snapshot { record: parse_record(&revision, stored), revision, stamp }
+    let end = memchr::memchr(b'\n', start);
+    let revision = start[..end.unwrap_or(start.len())].to_vec();
+    Snapshot { record: end.and_then(|_| parse_record(&revision, stored)), revision, stamp }
 }
 
-fn parse_record(header: &[u8], mut stored: Vec<u8>) -> Option<Record> {
-    stored.get(header.len()).filter(|byte| **byte == b'\n')?;
-    let mut words = str::from_utf8(header).ok()?.split_ascii_whitespace();
-    words.next().filter(|version| *version == "c1")?;
-    let (stamp, format) = (parse_token(words.next()?)?, parse_token(words.next()?)?.0);
+fn parse_record(header: &[u8], stored: Vec<u8>) -> Option<Record> {
+    let (stamp, rest) = header.strip_prefix(b"c1 ")?.split_at_checked(16)?;
+    let (format, rest) = rest.strip_prefix(b" ")?.split_at_checked(16)?;
+    let mut words = rest.strip_prefix(b" ")?.split(|byte| *byte == b' ');
     let life = Life {
         fresh_until: parse_moment(words.next()?)?,
         expires_at: parse_moment(words.next()?)?,
@@ -114,14 +122,15 @@ fn parse_record(header: &[u8], mut stored: Vec<u8>) -> Option<Record> {
         None => None,
         Some(token) => Some(Lease {
             token: parse_token(token)?,
-            purpose: meaning_of(&PURPOSES, words.next()?)?,
-            until: Timestamp(words.next()?.trim_end_matches('*').parse().ok()?),
+            purpose: meaning_of(&PURPOSES, str::from_utf8(words.next()?).ok()?)?,
+            until: words
+                .next()
+                .and_then(|until| parse_moment(until.strip_suffix(b"*").unwrap_or(until)))?,
         }),
     };
-    stored.drain(..=header.len());
-    let entry = (life.expires_at != Timestamp(0))
-        .then(|| Entry { life, payload: Payload::from_bytes(stored) });
-    Some(Record { stamp, format, entry, lease })
+    let payload = Payload(Content::Bytes { buffer: stored, start: header.len() + 1 });
+    let entry = (life.expires_at != Timestamp(0)).then_some(Entry { life, payload });
+    Some(Record { stamp: parse_token(stamp)?, format: parse_token(format)?.0, entry, lease })
 }
 
 /// A message on the channel.
@@ -228,11 +237,7 @@ mod tests {
             stored[position] = rng.random();
             let snapshot = snapshot(Some(stored.clone()), None);
             assert!(stored.starts_with(&snapshot.revision) && !snapshot.revision.contains(&b'\n'));
-            assert!(
-                snapshot.record.is_none()
-                    || stored.starts_with(b"c1")
-                    || stored[0].is_ascii_whitespace()
-            );
+            assert!(snapshot.record.is_none() || stored.starts_with(b"c1"));
         }
     }
 }
