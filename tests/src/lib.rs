@@ -1,5 +1,7 @@
 //! What the tests and benchmarks stand on: real servers, a stand-in origin, and a second store.
 
+#[cfg(doctest)]
+mod docs;
 pub mod map_store;
 pub mod origin;
 pub mod process;

@@ -18,7 +18,7 @@ const SCHEMA: &str = "
     INSERT INTO products SELECT DISTINCT product, 'Product ' || product FROM reviews;";
 const PRODUCT: &str = "
     SELECT id, name, stars FROM (SELECT avg(stars) AS stars FROM reviews WHERE product = ?1)
-    JOIN products ON id = ?1";
+    CROSS JOIN products ON id = ?1";
 const RANKING: &str = "
     SELECT id, name, avg(stars) FROM reviews JOIN products ON id = product
     GROUP BY name ORDER BY 3 DESC";

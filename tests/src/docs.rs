@@ -1,0 +1,14 @@
+//! Compiles and runs the code in the README and the docs.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    attributes: "docs/attributes.md",
+    configuration: "docs/configuration.md",
+}
