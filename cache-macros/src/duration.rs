@@ -1,19 +1,77 @@
 //! Quoted durations and jitters, checked at compile time.
 
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
 use std::time::Duration;
+use syn::{Ident, Lit};
 
 #[derive(Debug, PartialEq)]
-pub enum Jitter {
+enum Jitter {
     /// A numerator and a denominator.
     Fraction(f64, f64),
     Upto(Duration),
 }
 
-pub fn is_never(text: &str) -> bool {
+/// The call on a `CacheConfig` or a `Write` that applies a literal option.
+pub fn call(method: &Ident, literal: &Lit) -> syn::Result<TokenStream> {
+    let call = match literal {
+        Lit::Str(text) => literal_duration(method, &text.value()),
+        other => {
+            let typed = other.to_token_stream().to_string();
+            let number = typed.trim_end_matches(char::is_alphabetic);
+            let example = match &typed[number.len()..] {
+                "" if method == "jitter" => "20%".into(),
+                "" => format!("{number}s"),
+                _ => typed.clone(),
+            };
+            Err(format!("`{method}` is quoted and has a unit, as in `{method} = \"{example}\"`"))
+        }
+    };
+    call.map_err(|problem| syn::Error::new(literal.span(), problem))
+}
+
+fn literal_duration(method: &Ident, text: &str) -> Result<TokenStream, String> {
+    let name = method.to_string();
+    let value = match name.as_str() {
+        "ttl" if is_never(text) => return Ok(quote!(.never_expire())),
+        "stale_ttl" if is_never(text) => return Ok(quote!(.stale_forever())),
+        "null_ttl" if is_never(text) => {
+            return Err("absent entries must end, or made-up ids would fill the cache: write a duration, or \"0s\" to store none".into());
+        }
+        "jitter" => match jitter(text)? {
+            Jitter::Fraction(part, whole) => {
+                let [part, whole] = [part, whole].map(proc_macro2::Literal::f64_unsuffixed);
+                quote!(__cache::Jitter::Fraction(#part / #whole))
+            }
+            Jitter::Upto(most) => {
+                let most = spell(most);
+                quote!(__cache::Jitter::Upto(#most))
+            }
+        },
+        _ => match duration(text)? {
+            Duration::ZERO if name == "ttl" => {
+                return Err("a `ttl` of zero would store nothing: write at least \"1ms\", or \"never\" for no end".into());
+            }
+            duration => spell(duration),
+        },
+    };
+    Ok(quote!(.#method(#value)))
+}
+
+fn spell(duration: Duration) -> TokenStream {
+    let (unit, count) = match duration.subsec_millis() {
+        0 => (quote!(from_secs), duration.as_secs()),
+        _ => (quote!(from_millis), duration.as_millis() as u64),
+    };
+    let count = proc_macro2::Literal::u64_unsuffixed(count);
+    quote!(__cache::Duration::#unit(#count))
+}
+
+fn is_never(text: &str) -> bool {
     text.trim().eq_ignore_ascii_case("never")
 }
 
-pub fn duration(text: &str) -> Result<Duration, String> {
+fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
         return Err(format!(
@@ -38,7 +96,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
-pub fn jitter(text: &str) -> Result<Jitter, String> {
+fn jitter(text: &str) -> Result<Jitter, String> {
     let text = text.trim();
     let number = |text: &str| text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
     let fraction = match (text.split_once('/'), text.strip_suffix('%')) {

@@ -45,10 +45,13 @@ use proc_macro::TokenStream;
 /// | `null_ttl` | life of an absent entry; `"0s"` stores none | the lesser of 5m and `ttl` |
 /// | `sync` | one load per key, across all processes | off |
 /// | `logical_expire` | past `ttl`, return the old value and refresh once, in the background or `"inline"` | off |
+/// | `stale_if_error` | past `ttl`, reload, and return the old value if the body returns `Err` | off |
+/// | `soft_timeout` | return the old value if the reload takes longer; the reload goes on | off |
 /// | `stale_ttl` | how long past `ttl` the old value may be used, or `"never"` | 24h |
 /// | `condition` | false: run the body, leave the cache alone | true |
 /// | `unless` | true of `result`: do not store | false |
 /// | `guard` | false: return absent, touching neither cache nor body | true |
+/// | `fallback` | what to return instead of queueing when the cache is at `max_loads` | queue |
 /// | `version` | an entry of another version is a miss | 0 |
 /// | `local` | never sent to Redis, so `T` needs no serde | off |
 /// | `manager` | an expression giving the manager | the scoped or installed one |
@@ -97,6 +100,7 @@ pub fn cache_put(options: TokenStream, function: TokenStream) -> TokenStream {
 /// | `condition` | false: do not evict; may use `result` |
 /// | `before_invocation` | evict before the body instead |
 /// | `on_error` | evict after `Err` too |
+/// | `again_after` | evict once more this long after the body, for readers of a lagging replica |
 /// | `manager`, `crate` | as for `#[cacheable]` |
 #[proc_macro_attribute]
 pub fn cache_evict(options: TokenStream, function: TokenStream) -> TokenStream {

@@ -1,12 +1,11 @@
 //! One attribute's options, typed and checked against each other.
 
-use crate::duration::{self, Jitter};
+use crate::duration;
 use crate::expression::{self, mention};
 use crate::options::{Kind, Options, quoted, ungroup};
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote};
-use std::time::Duration;
-use syn::{Error, Expr, ExprLit, Ident, Lit, Path, Result};
+use quote::{format_ident, quote};
+use syn::{Error, Expr, ExprLit, Ident, Path, Result};
 
 #[derive(Clone)]
 pub struct Operation {
@@ -19,6 +18,7 @@ pub struct Operation {
     pub condition: Option<Expr>,
     pub unless: Option<Expr>,
     pub guard: Option<Expr>,
+    pub fallback: Option<Expr>,
     pub manager: Option<Expr>,
     pub runtime: Option<Path>,
     /// Calls on a `CacheConfig` that are constant.
@@ -59,6 +59,7 @@ impl Operation {
             condition: expression("condition")?,
             unless: expression("unless")?,
             guard: expression("guard")?,
+            fallback: expression("fallback")?,
             manager: expression("manager")?,
             runtime: expression("crate")?.map(runtime_path).transpose()?,
             literals: Vec::new(),
@@ -70,6 +71,7 @@ impl Operation {
             background: None,
         };
         operation.read_durations(&options)?;
+        operation.read_staleness(&options)?;
         operation.read_switches(&options)?;
         operation.check_target(&options)?;
         operation.check_uses_of_result(&options)?;
@@ -83,33 +85,24 @@ impl Operation {
     }
 
     fn read_durations(&mut self, options: &Options) -> Result<()> {
-        for name in ["ttl", "jitter", "null_ttl", "stale_ttl"] {
+        for name in ["ttl", "jitter", "null_ttl", "stale_ttl", "soft_timeout", "again_after"] {
             let Some(value) = options.value(name) else { continue };
             let method = format_ident!("{name}");
-            let Expr::Lit(ExprLit { lit, .. }) = value else {
-                self.computed.push((method, value.clone()));
-                continue;
+            let call = match (value, name) {
+                (Expr::Lit(ExprLit { lit, .. }), _) => duration::call(&method, lit)?,
+                (_, "soft_timeout" | "again_after") => quote!(.#method(#value)),
+                _ => {
+                    self.computed.push((method, value.clone()));
+                    continue;
+                }
             };
-            let Lit::Str(text) = lit else {
-                let typed = lit.to_token_stream().to_string();
-                let number = typed.trim_end_matches(char::is_alphabetic);
-                let unit = Some(&typed[number.len()..]).filter(|unit| !unit.is_empty());
-                let example = match unit {
-                    None if name == "jitter" => "20%".into(),
-                    unit => format!("{number}{}", unit.unwrap_or("s")),
-                };
-                return Err(Error::new(
-                    lit.span(),
-                    format!("`{name}` is quoted and has a unit, as in `{name} = \"{example}\"`"),
-                ));
-            };
-            let literal = literal_duration(&method, &text.value());
-            self.literals.push(literal.map_err(|problem| Error::new(text.span(), problem))?);
+            if name == "again_after" { self.timing.push(call) } else { self.literals.push(call) }
         }
         Ok(())
     }
 
-    fn read_switches(&mut self, options: &Options) -> Result<()> {
+    /// The options that serve old values.
+    fn read_staleness(&mut self, options: &Options) -> Result<()> {
         let logical_expire = match options.value("logical_expire").and_then(quoted) {
             Some(mode) if mode.value().trim().eq_ignore_ascii_case("inline") => true,
             Some(mode) => {
@@ -126,7 +119,32 @@ impl Operation {
         if options.span("logical_expire").is_some() {
             self.literals.push(quote!(.logical_expire(#logical_expire)));
         }
-        for name in ["sync", "local"].into_iter().filter(|name| options.span(name).is_some()) {
+        if let Some(span) = options.span("soft_timeout") {
+            if logical_expire {
+                return Err(Error::new(
+                    span,
+                    "`soft_timeout` waits for the reload, and `logical_expire` does not: remove one of the two",
+                ));
+            }
+            self.background = Some(span);
+        }
+        let serves_old = logical_expire
+            || self.background.is_some()
+            || options.flag("stale_if_error")?.is_some();
+        match options.span("stale_ttl") {
+            Some(span) if self.kind == Kind::Read && !serves_old => Err(Error::new(
+                span,
+                "`stale_ttl` limits how long an old value is served, and nothing here serves one: add `logical_expire`, `stale_if_error` or `soft_timeout`",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn read_switches(&mut self, options: &Options) -> Result<()> {
+        for name in ["sync", "local", "stale_if_error"]
+            .into_iter()
+            .filter(|name| options.span(name).is_some())
+        {
             let (method, on) = (format_ident!("{name}"), options.flag(name)?.is_some());
             self.literals.push(quote!(.#method(#on)));
         }
@@ -138,14 +156,6 @@ impl Operation {
                 ));
             }
             self.literals.push(quote!(.version(#version)));
-        }
-        if let Some(span) =
-            options.span("stale_ttl").filter(|_| self.kind == Kind::Read && !logical_expire)
-        {
-            return Err(Error::new(
-                span,
-                "`stale_ttl` limits how long an old value is served, and nothing here serves one: add `logical_expire`",
-            ));
         }
         match (options.flag("before_invocation")?, self.on_error) {
             (Some(span), true) => {
@@ -195,6 +205,11 @@ impl Operation {
                 true,
                 "`guard` is checked before there is a `result`: to decide by the result, use `unless`",
             ),
+            (
+                &self.fallback,
+                true,
+                "`fallback` stands in for the body, so there is no `result`: build it from the arguments",
+            ),
             (&self.manager, true, "the manager is needed before there is a `result`"),
             (&self.key, is_early, early),
             (&self.condition, is_early, early),
@@ -211,43 +226,6 @@ impl Operation {
         }
         Ok(())
     }
-}
-
-fn literal_duration(method: &Ident, text: &str) -> std::result::Result<TokenStream, String> {
-    let name = method.to_string();
-    let value = match name.as_str() {
-        "ttl" if duration::is_never(text) => return Ok(quote!(.never_expire())),
-        "stale_ttl" if duration::is_never(text) => return Ok(quote!(.stale_forever())),
-        "null_ttl" if duration::is_never(text) => {
-            return Err("absent entries must end, or made-up ids would fill the cache: write a duration, or \"0s\" to store none".into());
-        }
-        "jitter" => match duration::jitter(text)? {
-            Jitter::Fraction(part, whole) => {
-                let [part, whole] = [part, whole].map(proc_macro2::Literal::f64_unsuffixed);
-                quote!(__cache::Jitter::Fraction(#part / #whole))
-            }
-            Jitter::Upto(most) => {
-                let most = spell(most);
-                quote!(__cache::Jitter::Upto(#most))
-            }
-        },
-        _ => match duration::duration(text)? {
-            Duration::ZERO if name == "ttl" => {
-                return Err("a `ttl` of zero would store nothing: write at least \"1ms\", or \"never\" for no end".into());
-            }
-            duration => spell(duration),
-        },
-    };
-    Ok(quote!(.#method(#value)))
-}
-
-fn spell(duration: Duration) -> TokenStream {
-    let (unit, count) = match duration.subsec_millis() {
-        0 => (quote!(from_secs), duration.as_secs()),
-        _ => (quote!(from_millis), duration.as_millis() as u64),
-    };
-    let count = proc_macro2::Literal::u64_unsuffixed(count);
-    quote!(__cache::Duration::#unit(#count))
 }
 
 fn runtime_path(value: Expr) -> Result<Path> {

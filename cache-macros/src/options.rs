@@ -32,10 +32,14 @@ const OPTIONS: &[(&str, &[Kind], &str)] = &[
     ("local", &[Read, Put], ""),
     ("sync", &[Read], ""),
     ("logical_expire", &[Read], ""),
+    ("stale_if_error", &[Read], ""),
+    ("soft_timeout", &[Read], "\"100ms\""),
+    ("fallback", &[Read], "\"Ok(None)\""),
     ("guard", &[Read], "\"id > 0\""),
     ("all_entries", &[Evict], ""),
     ("before_invocation", &[Evict], ""),
     ("on_error", &[Evict], ""),
+    ("again_after", &[Evict], "\"500ms\""),
 ];
 
 /// What Spring calls some of them.
@@ -45,6 +49,10 @@ const SPRING: &[(&str, &str)] = &[
     ("cacheManager", "manager"),
     ("keyGenerator", "key"),
 ];
+
+/// Settings of a cache as a whole, which only the manager takes.
+const MANAGED: &[&str] =
+    &["capacity", "local_ttl", "outage_ttl", "lock_ttl", "lock_wait", "max_loads", "max_refreshes"];
 
 impl Kind {
     pub fn named(name: &Ident) -> Option<Self> {
@@ -147,6 +155,9 @@ fn example_for(kind: Kind, name: &Ident) -> Result<&'static str> {
         Some((_, kinds, _)) => format!(
             "`#[{attribute}]` does not take `{name}`: it belongs on `#[{}]`",
             kinds[0].name()
+        ),
+        None if MANAGED.contains(&typed.as_str()) => format!(
+            "`{name}` is set on the manager: write `.cache(name, CacheConfig::new().{name}(..))` on its builder"
         ),
         None => {
             let spring = SPRING.iter().find(|(theirs, _)| *theirs == typed).map(|(_, ours)| *ours);

@@ -8,11 +8,13 @@ use crate::key::Key;
 use crate::policy::Lifetimes;
 use crate::slot::{Slot, Tier};
 use crate::stats::Event;
+use crate::store::memory::Fence;
 use crate::store::{
     Address, Claim, Content, Entry, Lease, Life, Payload, Purpose, Stamp, StoreError, Token,
 };
 use crate::value::{self, Answer, ValueType};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// One caller's use of one key, with one type.
 pub(crate) struct Access {
@@ -64,13 +66,18 @@ impl Access {
 
     pub(crate) async fn look(&self) -> Result<View, StoreError> {
         let Slot { cache, address, tier } = &self.slot;
-        if let Some(shared) = cache.shared_on(*tier) {
+        let shared = cache.shared_on(*tier);
+        let failovers = shared.map(|shared| shared.failovers());
+        if let Some(shared) = shared {
             cache.releases.settled(&address.key).await;
-            if shared.backlog.covers(address) {
+            if !shared.may_read(address).await {
                 return Err(StoreError::refused("an eviction of this key is pending"));
             }
         }
         let snapshot = self.slot.call(|store, address| store.read(address)).await?;
+        if shared.map(|shared| shared.failovers()) != failovers {
+            return Err(StoreError::refused("the answer may be from a server that lost evictions"));
+        }
         let now = self.slot.now();
         let basis = Basis { revision: snapshot.revision, stamp: snapshot.stamp };
         let mut view = View { now, basis, ..View::default() };
@@ -129,11 +136,16 @@ impl Access {
         .await
     }
 
-    /// `None` if the answer is not to be stored.
-    pub(crate) fn entry(&self, answer: &Answer, lifetimes: &Lifetimes) -> Option<Entry> {
+    /// `None` if the answer is not to be stored. One that `is_makeshift` lasts as an outage's copies do.
+    pub(crate) fn entry(
+        &self,
+        answer: &Answer,
+        lifetimes: &Lifetimes,
+        is_makeshift: bool,
+    ) -> Option<Entry> {
         let now = self.slot.now();
         let mut life = lifetimes.life(now, answer.is_none(), rand::random())?;
-        if self.is_cut_off() {
+        if is_makeshift || self.is_cut_off() {
             let limit = now.after(self.binding.policy.outage_ttl);
             life = Life {
                 fresh_until: life.fresh_until.min(limit),
@@ -154,11 +166,29 @@ impl Access {
         Some(Entry { life, payload })
     }
 
+    /// Keeps a near copy of a fresh answer, for `left` from `asked`: when its read began.
+    pub(crate) fn copy(&self, fence: &Fence, answer: &Answer, asked: Timestamp, left: Duration) {
+        let policy = &self.binding.policy;
+        let Some(mut span) = policy.local_ttl else { return };
+        if !self.is_subscribed() {
+            span = span.min(policy.outage_ttl);
+        }
+        let life = Life::until(asked.after(span.min(left)));
+        let payload = Payload(Content::Object(self.value_type, answer.clone()));
+        fence.copy(self.format, Entry { life, payload });
+    }
+
+    /// Whether the process's memory stands in for a shared store that failed.
+    pub(crate) fn is_degraded(&self) -> bool {
+        self.slot.tier != self.binding.tier(self.value_type)
+    }
+
+    fn is_subscribed(&self) -> bool {
+        self.slot.cache.shared.as_ref().is_none_or(|shared| shared.is_subscribed())
+    }
+
     /// Whether an entry would be an in-process copy that other processes' evictions may not reach.
     fn is_cut_off(&self) -> bool {
-        let fell_back = self.slot.tier != self.binding.tier(self.value_type);
-        let unsubscribed =
-            self.slot.cache.shared.as_ref().is_some_and(|shared| !shared.is_subscribed());
-        fell_back || (self.slot.tier == Tier::Memory && unsubscribed)
+        self.is_degraded() || (self.slot.tier == Tier::Memory && !self.is_subscribed())
     }
 }

@@ -39,12 +39,18 @@ impl Drop for Task {
     }
 }
 
-/// A future that runs to its end in the background if its caller goes away.
-pub(crate) struct Uncancellable<T: Send + 'static>(Option<BoxFuture<'static, T>>);
+/// The caller's runtime, or ours if it has none.
+pub(crate) fn nearest_runtime() -> Handle {
+    Handle::try_current().unwrap_or_else(|_| runtime().clone())
+}
+
+/// A future that runs to its end if its caller goes away. It stays on the caller's runtime, whose
+/// timers it holds, and which would panic if they were polled after its shutdown.
+pub(crate) struct Uncancellable<T: Send + 'static>(Option<BoxFuture<'static, T>>, Handle);
 
 impl<T: Send + 'static> Uncancellable<T> {
     pub(crate) fn new(work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(Some(Box::pin(work)))
+        Self(Some(Box::pin(work)), nearest_runtime())
     }
 }
 
@@ -62,7 +68,30 @@ impl<T: Send + 'static> Future for Uncancellable<T> {
 impl<T: Send + 'static> Drop for Uncancellable<T> {
     fn drop(&mut self) {
         if let Some(work) = self.0.take() {
-            runtime().spawn(work);
+            self.1.spawn(work);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn uncancellable_work_is_never_polled_after_its_runtime_has_ended() {
+        let ending = Builder::new_current_thread().enable_all().build().unwrap();
+        let (ended, panicked) = std::sync::mpsc::channel();
+        let mut work = None;
+        ending.block_on(async {
+            let work = work.insert(Uncancellable::new(async move {
+                let timer =
+                    std::panic::AssertUnwindSafe(tokio::time::sleep(Duration::from_hours(1)));
+                let _ = ended.send(futures_util::FutureExt::catch_unwind(timer).await.is_err());
+            }));
+            futures_util::future::poll_immediate(work).await;
+        });
+        drop((ending, work));
+        assert_ne!(panicked.recv(), Ok(true));
     }
 }

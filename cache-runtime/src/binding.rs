@@ -18,7 +18,7 @@ pub(crate) struct Binding {
     /// Whether the cache is used at all; evictions always are.
     enabled: bool,
     /// False for a writer that cannot tell what its readers would have stored.
-    pub(crate) may_store: bool,
+    may_store: bool,
     warned: Once,
 }
 
@@ -59,7 +59,8 @@ impl Binding {
         let in_process = policy.local || cache.shared.is_none();
         let enabled = enabled && cache.is_listed;
         Self {
-            hits: (in_process && enabled).then(|| cache.memory.clone()),
+            hits: (enabled && (in_process || policy.local_ttl.is_some()))
+                .then(|| cache.memory.clone()),
             cache,
             policy,
             in_process,
@@ -76,6 +77,14 @@ impl Binding {
             return false;
         }
         self.enabled
+    }
+
+    /// Whether a put or a handle may store, with a word in the log if its readers prevent that.
+    pub(crate) fn may_store(&self) -> bool {
+        if self.enabled && !self.may_store {
+            self.warn("not stored: the cache's readers disagree on its lifetimes or compute them. State `ttl` on the put, or in the handle's `with_config`");
+        }
+        self.may_store
     }
 
     pub(crate) fn warn_of_bad_key(&self) {

@@ -4,11 +4,11 @@ use crate::clock::{Clock, ManualClock};
 use crate::config::CacheConfig;
 use crate::error::BuildError;
 use crate::manager::CacheManager;
-use crate::shared::{Listener, Shared};
+use crate::shared::{Listener, Shared, Thresholds};
 use crate::site;
 use crate::store::Store;
 #[cfg(feature = "redis")]
-use crate::store::redis::RedisStore;
+use crate::store::redis::{Endpoint, RedisStore, Tls};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -36,7 +36,10 @@ use std::time::Duration;
 pub struct CacheManagerBuilder {
     backend: Backend,
     prefix: String,
+    #[cfg(feature = "redis")]
+    tls: Tls,
     deadline: Duration,
+    breaker: Thresholds,
     clock: Clock,
     defaults: CacheConfig,
     named: HashMap<String, CacheConfig>,
@@ -45,7 +48,7 @@ pub struct CacheManagerBuilder {
 enum Backend {
     Process,
     #[cfg(feature = "redis")]
-    Redis(String),
+    Redis(Endpoint),
     Custom(Arc<dyn Store>),
 }
 
@@ -54,7 +57,10 @@ impl Default for CacheManagerBuilder {
         Self {
             backend: Backend::Process,
             prefix: String::new(),
+            #[cfg(feature = "redis")]
+            tls: Tls::default(),
             deadline: Duration::from_millis(500),
+            breaker: Thresholds::default(),
             clock: Clock::System,
             defaults: CacheConfig::new(),
             named: HashMap::new(),
@@ -64,9 +70,61 @@ impl Default for CacheManagerBuilder {
 
 impl CacheManagerBuilder {
     /// Shares entries through the Redis at `url`: `redis://[user:password@]host[:port][/db]`.
+    /// With the `tls` feature, `rediss://` connects over TLS.
     #[cfg(feature = "redis")]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
-        self.backend = Backend::Redis(url.into());
+        self.backend = Backend::Redis(Endpoint::Standalone(url.into()));
+        self
+    }
+
+    /// Shares entries through the Redis Cluster that has nodes at `urls`. One is enough to start.
+    ///
+    /// ```
+    /// let builder = cache_runtime::CacheManager::builder()
+    ///     .redis_cluster(["redis://127.0.0.1:7000", "redis://127.0.0.1:7001"]);
+    /// ```
+    #[cfg(feature = "cluster")]
+    pub fn redis_cluster(mut self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.backend =
+            Backend::Redis(Endpoint::Cluster(urls.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Shares entries through the primary that the Sentinels at `urls` know as `master`.
+    ///
+    /// The primary is reached with the first URL's scheme, credentials and database. If its own
+    /// differ, give `master` as a URL whose host is the name.
+    ///
+    /// ```
+    /// let builder = cache_runtime::CacheManager::builder()
+    ///     .redis_sentinel(["redis://127.0.0.1:26379"], "redis://shop:secret@mymaster/2");
+    /// ```
+    #[cfg(feature = "sentinel")]
+    pub fn redis_sentinel(
+        mut self,
+        urls: impl IntoIterator<Item = impl Into<String>>,
+        master: impl Into<String>,
+    ) -> Self {
+        let urls = urls.into_iter().map(Into::into).collect();
+        self.backend = Backend::Redis(Endpoint::Sentinel { urls, master: master.into() });
+        self
+    }
+
+    /// Trusts the certificate authorities in `pem`, instead of the system's.
+    #[cfg(feature = "tls")]
+    pub fn tls_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.roots = Some(pem.into());
+        self
+    }
+
+    /// Shows Redis this certificate, for mutual TLS. Both are PEM.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(
+        mut self,
+        certificate: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.tls.identity = Some((certificate.into(), key.into()));
         self
     }
 
@@ -85,6 +143,13 @@ impl CacheManagerBuilder {
     /// The longest wait for any one answer from the store, connecting included. Default: 500 ms.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
+        self
+    }
+
+    /// Stops calling the store once `failures` `of_last` calls got no answer, and tries again after
+    /// `retry_after`, or as soon as it answers a heartbeat. Default: 5 of 10, and 30 seconds.
+    pub fn breaker(mut self, failures: u32, of_last: u32, retry_after: Duration) -> Self {
+        self.breaker = Thresholds { failures, of_last, retry_after };
         self
     }
 
@@ -115,19 +180,28 @@ impl CacheManagerBuilder {
     /// See [`BuildError`].
     pub async fn build(self) -> Result<CacheManager, BuildError> {
         self.check()?;
+        let share =
+            |store, deadline| Shared::new(store, deadline, self.breaker, self.clock.clone());
         let shared = match self.backend {
             Backend::Process => None,
             #[cfg(feature = "redis")]
-            Backend::Redis(url) => {
-                let store = RedisStore::new(&url, &self.prefix, self.deadline, self.clock.clone())?;
+            Backend::Redis(endpoint) => {
+                let store = RedisStore::new(
+                    endpoint,
+                    self.tls,
+                    &self.prefix,
+                    self.deadline,
+                    self.clock.clone(),
+                )?;
                 // It keeps its own deadlines, one per batch of reads.
-                Some(Shared::new(Arc::new(store), None))
+                Some(share(Arc::new(store), None))
             }
-            Backend::Custom(store) => Some(Shared::new(store, Some(self.deadline))),
+            Backend::Custom(store) => Some(share(store, Some(self.deadline))),
         };
         let manager = CacheManager::new(self.clock, self.defaults, self.named, shared.clone());
         if let Some(shared) = shared
-            && let Err(error) = shared.call(|store| store.subscribe(Listener::new(&manager))).await
+            && let Err(error) =
+                shared.insist(|store| store.subscribe(Listener::new(&manager))).await
             && error.is_refusal()
         {
             return Err(BuildError::Refused(error.to_string()));
@@ -145,6 +219,12 @@ impl CacheManagerBuilder {
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.deadline) {
             return refuse("`deadline` must be from 1 ms to 1 hour".into());
+        }
+        let Thresholds { failures, of_last, .. } = self.breaker;
+        if !(1..=of_last).contains(&failures) || of_last > 64 {
+            return refuse(
+                "the breaker's `failures` must be from 1 to `of_last`, which is at most 64".into(),
+            );
         }
         if let Some(mistake) = self.defaults.mistake() {
             return refuse(format!("in the defaults, {mistake}"));

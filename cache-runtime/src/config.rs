@@ -105,18 +105,28 @@ settings! {
     /// Past `ttl`, serve the old value while one caller refreshes it. The refresh runs in the
     /// background if the attribute has `logical_expire`, and inline otherwise. Default: off.
     logical_expire(bool): bool;
+    /// Past `ttl`, reload, and serve the old value if the body returns `Err`. Default: off.
+    stale_if_error(bool): bool;
+    /// Past `ttl`, wait this long for the reload before serving the old value. Unless the attribute
+    /// has a background option, the one caller that runs the reload waits for all of it. Default: off.
+    soft_timeout(Duration): Duration;
     /// Entries of another version are misses. Default: 0.
     version(u32): u32;
     /// Keep entries in the process even when the manager has Redis. Default: off.
     local(bool): bool;
     /// Entries held in the process. Default: 100,000.
     capacity(u64): u64;
+    /// With Redis, keep a near copy in the process for this long; zero keeps none. Default: none.
+    local_ttl(Duration): Duration;
     /// How long in-process copies live while Redis is unreachable. Default: 1 second.
     outage_ttl(Duration): Duration;
     /// The length of a load's lease, which is renewed while the load runs. Default: 10 seconds.
     lock_ttl(Duration): Duration;
     /// How long `sync` waits before it lets one more caller load. Default: 3 seconds.
     lock_wait(Duration): Duration;
+    /// Bodies that this process runs at once to fill the cache. Others queue, or get their
+    /// `fallback`. Default: unlimited, but 64 during an outage and for 30 seconds after it.
+    max_loads(u32): u32;
     /// Background refreshes at once; a later read retries one that found no room. Default: 8.
     max_refreshes(u32): u32;
 }
@@ -164,6 +174,10 @@ impl CacheConfig {
             Some("`lock_ttl` must be at least 1 ms")
         } else if too_short(self.lock_wait) {
             Some("`lock_wait` must be at least 1 ms; to let every miss load, turn `sync` off")
+        } else if self.max_loads == Some(0) {
+            Some(
+                "`max_loads` must be at least 1, or misses would wait for ever; leave it out for no limit",
+            )
         } else if self.max_refreshes == Some(0) {
             Some("`max_refreshes` must be at least 1, or old values would never be refreshed")
         } else {

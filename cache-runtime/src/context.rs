@@ -2,7 +2,9 @@
 
 use crate::CacheManager;
 use crate::store::Address;
+use crate::write::Transaction;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -12,17 +14,37 @@ tokio::task_local! {
 pub(crate) struct Context {
     pub(crate) manager: Option<CacheManager>,
     pub(crate) load: Option<Arc<Load>>,
+    /// Whether an enclosing load counts toward `max_loads`, so that nested ones must not.
+    pub(crate) has_permit: bool,
+    pub(crate) mode: Mode,
+    pub(crate) transaction: Option<Arc<Transaction>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Mode {
+    #[default]
+    Normal,
+    Bypass,
+    Reload,
 }
 
 /// A cached function's body that is running further up the stack.
 pub(crate) struct Load {
     pub(crate) addresses: Vec<Address>,
     pub(crate) outer: Option<Arc<Load>>,
+    /// Set once the body has been given an answer that is only good enough for an outage.
+    pub(crate) is_makeshift: AtomicBool,
 }
 
 impl Context {
     /// The context of a call that is in no scope.
-    pub(crate) const NONE: &Self = &Self { manager: None, load: None };
+    pub(crate) const NONE: &Self = &Self {
+        manager: None,
+        load: None,
+        has_permit: false,
+        mode: Mode::Normal,
+        transaction: None,
+    };
 
     #[inline]
     pub(crate) fn is_set() -> bool {
@@ -47,9 +69,23 @@ impl Context {
         self.manager.as_ref().unwrap_or_else(|| CacheManager::global())
     }
 
+    /// Whether reads are in none of the scopes that change them.
+    #[inline]
+    pub(crate) fn reads_normally(&self) -> bool {
+        self.mode == Mode::Normal && self.transaction.is_none()
+    }
+
+    fn loads(&self) -> impl Iterator<Item = &Load> {
+        std::iter::successors(self.load.as_deref(), |load| load.outer.as_deref())
+    }
+
     /// Whether waiting for `address` would mean waiting for ourselves.
     pub(crate) fn is_loading(&self, address: &Address) -> bool {
-        std::iter::successors(self.load.as_deref(), |load| load.outer.as_deref())
-            .any(|load| load.addresses.contains(address))
+        self.loads().any(|load| load.addresses.contains(address))
+    }
+
+    /// Keeps the enclosing loads from turning a short-lived answer into a lasting entry.
+    pub(crate) fn mark_makeshift(&self) {
+        self.loads().for_each(|load| load.is_makeshift.store(true, Relaxed));
     }
 }

@@ -34,6 +34,7 @@ use std::sync::Arc;
 pub struct Cache<T> {
     manager: CacheManager,
     name: SmolStr,
+    config: CacheConfig,
     binding: Arc<Binding>,
     codec: Codec<T>,
 }
@@ -49,12 +50,13 @@ impl<T: LocalValue> Cache<T> {
             local: codec.erased.json.is_none().then_some(true),
             ..CacheConfig::new()
         };
-        let binding = Binding::inheriting(manager.namespace(name), name, &local.or(config), &[]);
-        Self { manager, name: name.into(), binding: Arc::new(binding), codec }
+        let config = local.or(config);
+        let binding = Binding::inheriting(manager.namespace(name), name, &config, &[]);
+        Self { manager, name: name.into(), config, binding: Arc::new(binding), codec }
     }
 
-    /// A handle with settings of its own, which rank as an attribute's do. Settings of the cache as
-    /// a whole, such as `capacity`, belong to the manager's builder.
+    /// A handle with these settings added to its own, which rank as an attribute's do. Settings of
+    /// the cache as a whole, such as `capacity`, belong to the manager's builder.
     ///
     /// ```
     /// # use cache_runtime::{CacheConfig, CacheManager};
@@ -65,7 +67,7 @@ impl<T: LocalValue> Cache<T> {
     /// ```
     #[must_use]
     pub fn with_config(&self, config: CacheConfig) -> Self {
-        Self::new(self.manager.clone(), &self.name, self.codec, &config)
+        Self::new(self.manager.clone(), &self.name, self.codec, &config.or(&self.config))
     }
 
     /// The fresh value for `key`; `None` if there is none or it is cached as absent.

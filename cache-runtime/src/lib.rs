@@ -43,6 +43,7 @@ mod namespace;
 mod outcome;
 mod policy;
 mod read;
+mod scopes;
 mod shared;
 mod site;
 mod slot;
@@ -60,6 +61,8 @@ pub use handle::Cache;
 pub use key::CacheKey;
 pub use manager::CacheManager;
 pub use outcome::Outcome;
+pub use scopes::{bypass, reload, transaction};
+pub use shared::{BreakerState, StoreStatus};
 pub use stats::CacheStats;
 pub use value::{CacheValue, LocalValue};
 

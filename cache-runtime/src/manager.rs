@@ -9,7 +9,7 @@ use crate::error::InstallError;
 use crate::handle::Cache;
 use crate::key::escape_name;
 use crate::namespace::{Common, Namespace};
-use crate::shared::Shared;
+use crate::shared::{Shared, StoreStatus};
 use crate::site::{self, Site};
 use crate::stats::CacheStats;
 use crate::value::{CacheValue, Codec, LocalValue};
@@ -166,6 +166,18 @@ impl CacheManager {
             percent_encoding::percent_decode_str(&cache.name).decode_utf8_lossy().into_owned()
         };
         caches.iter().map(|cache| (name(cache), cache.stats())).collect()
+    }
+
+    /// How this process stands with Redis or the custom store; `None` if there is neither.
+    ///
+    /// ```
+    /// # use cache_runtime::{BreakerState, CacheManager};
+    /// let status = CacheManager::current().store_status();
+    /// let is_degraded = status.is_some_and(|status| status.breaker != BreakerState::Closed);
+    /// # assert!(!is_degraded);
+    /// ```
+    pub fn store_status(&self) -> Option<StoreStatus> {
+        self.0.common.shared.as_ref().map(|shared| shared.status())
     }
 
     /// Delivers pending evictions, delayed ones included. Call it before the process exits.

@@ -13,6 +13,8 @@ use smol_str::SmolStr;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 
+const OUTAGE_LOADS: u32 = 64;
+
 /// What all of a manager's caches have in common.
 pub(crate) struct Common {
     pub(crate) clock: Clock,
@@ -34,6 +36,8 @@ pub(crate) struct Namespace {
     pub(crate) holds: Arc<()>,
     pub(crate) releases: Releases,
     pub(crate) refreshes: Arc<Semaphore>,
+    loads: Arc<Semaphore>,
+    always_limits_loads: bool,
     /// False past the manager's limit on names, where nothing is cached.
     pub(crate) is_listed: bool,
 }
@@ -58,6 +62,8 @@ impl Namespace {
             holds: Arc::default(),
             releases: Releases::default(),
             refreshes: Arc::new(Semaphore::new(policy.max_refreshes as usize)),
+            loads: Arc::new(Semaphore::new(config.max_loads.unwrap_or(OUTAGE_LOADS) as usize)),
+            always_limits_loads: config.max_loads.is_some(),
             is_listed,
         }
     }
@@ -65,6 +71,12 @@ impl Namespace {
     /// Resolves an attribute's settings between this cache's and the manager's defaults.
     pub(crate) fn policy(&self, attribute: &CacheConfig) -> Policy {
         Policy::new(&self.named.or(attribute).or(&self.common.defaults))
+    }
+
+    /// The permits of `max_loads`, if a load needs one now.
+    pub(crate) fn load_permits(&self, is_degraded: bool) -> Option<&Arc<Semaphore>> {
+        let is_recovering = || self.shared.as_ref().is_some_and(|shared| shared.is_recovering());
+        (self.always_limits_loads || is_degraded || is_recovering()).then_some(&self.loads)
     }
 
     pub(crate) fn clock(&self) -> &Clock {

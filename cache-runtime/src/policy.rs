@@ -23,9 +23,12 @@ pub(crate) struct Policy {
     pub(crate) lifetimes: Lifetimes,
     pub(crate) sync: bool,
     pub(crate) logical_expire: bool,
+    pub(crate) stale_if_error: bool,
+    pub(crate) soft_timeout: Option<Duration>,
     pub(crate) version: u32,
     pub(crate) local: bool,
     pub(crate) capacity: u64,
+    pub(crate) local_ttl: Option<Duration>,
     pub(crate) outage_ttl: Duration,
     pub(crate) lock_ttl: Duration,
     pub(crate) lock_wait: Duration,
@@ -35,7 +38,8 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn new(config: &CacheConfig) -> Self {
         let logical_expire = config.logical_expire.unwrap_or(false);
-        let serves_stale = logical_expire;
+        let stale_if_error = config.stale_if_error.unwrap_or(false);
+        let serves_stale = logical_expire || stale_if_error || config.soft_timeout.is_some();
         let stale_ttl = config.stale_ttl.unwrap_or(Span::For(24 * 60 * MINUTE));
         Self {
             lifetimes: Lifetimes {
@@ -46,9 +50,12 @@ impl Policy {
             },
             sync: config.sync.unwrap_or(false),
             logical_expire,
+            stale_if_error,
+            soft_timeout: config.soft_timeout,
             version: config.version.unwrap_or(0),
             local: config.local.unwrap_or(false),
             capacity: config.capacity.unwrap_or(100_000),
+            local_ttl: config.local_ttl.filter(|ttl| !ttl.is_zero()),
             outage_ttl: config.outage_ttl.unwrap_or(Duration::from_secs(1)),
             lock_ttl: config.lock_ttl.unwrap_or(Duration::from_secs(10)),
             lock_wait: config.lock_wait.unwrap_or(Duration::from_secs(3)),

@@ -35,7 +35,7 @@ macro_rules! counts {
 }
 
 counts! {
-    /// Reads answered from the process's memory.
+    /// Reads answered from the process's memory, near copies included.
     local_hits: LocalHit,
     /// Reads answered from Redis or a custom store.
     shared_hits: SharedHit,
@@ -47,6 +47,10 @@ counts! {
     misses: Miss,
     /// The misses that were answered by another caller's load.
     joined_loads: Joined,
+    /// The misses that got their `fallback`, since the cache was at `max_loads`.
+    fallbacks: Fallback,
+    /// Reads that could not use Redis, and went on with the process's memory.
+    degraded_reads: Degraded,
     /// Bodies run to fill the cache, refreshes included.
     loads: Load,
     /// The loads that returned `Err`.

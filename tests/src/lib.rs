@@ -1,10 +1,13 @@
 //! What the tests and benchmarks stand on: real servers, a stand-in origin, and a second store.
 
+pub mod deployment;
 #[cfg(doctest)]
 mod docs;
+pub mod history;
 pub mod map_store;
 pub mod origin;
 pub mod process;
+pub mod proxy;
 pub mod server;
 pub mod tiers;
 
@@ -21,5 +24,14 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     while !holds().await {
         assert!(start.elapsed() < PATIENCE, "never happened: {what}");
         tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// As [`eventually`], for a test that has no runtime.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }

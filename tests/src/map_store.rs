@@ -2,7 +2,7 @@
 
 use cache_runtime::store::{
     Address, Change, Claim, Ending, Eviction, Lease, Listener, Purpose, Record, Snapshot, Stamp,
-    Store, StoreFuture, Timestamp, Token,
+    Store, StoreError, StoreFuture, Timestamp, Token,
 };
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -18,6 +18,9 @@ pub struct MapStore {
 #[derive(Default)]
 struct State {
     now: u64,
+    is_down: bool,
+    calls: usize,
+    evictions: Vec<Eviction>,
     last_token: u64,
     records: HashMap<Address, (u64, Record)>,
     stamps: HashMap<(String, Stamp), Token>,
@@ -69,12 +72,29 @@ impl MapStore {
         self.state.lock().unwrap().now += millis;
     }
 
+    pub fn set_down(&self, is_down: bool) {
+        self.state.lock().unwrap().is_down = is_down;
+    }
+
+    pub fn calls(&self) -> usize {
+        self.state.lock().unwrap().calls
+    }
+
+    /// Those that it has applied, in order.
+    pub fn evictions(&self) -> Vec<Eviction> {
+        self.state.lock().unwrap().evictions.clone()
+    }
+
     pub fn is_watched(&self) -> bool {
         !self.state.lock().unwrap().watchers.is_empty()
     }
 
     fn answer<T: Send + 'static>(&self, step: impl FnOnce(&mut State) -> T) -> StoreFuture<'_, T> {
-        Box::pin(std::future::ready(Ok(step(&mut self.state.lock().unwrap()))))
+        let state = &mut *self.state.lock().unwrap();
+        state.calls += 1;
+        let answer =
+            if state.is_down { Err(StoreError::unreachable("down")) } else { Ok(step(state)) };
+        Box::pin(std::future::ready(answer))
     }
 }
 
@@ -159,6 +179,7 @@ impl Store for MapStore {
 
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()> {
         self.answer(|state| {
+            state.evictions.extend_from_slice(evictions);
             for eviction in evictions {
                 state.stamps.remove(&(eviction.cache().into(), Stamp::Writes));
                 match eviction.address() {

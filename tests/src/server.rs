@@ -7,6 +7,10 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
+/// Arguments that stand for the server's port, and for another free one.
+pub const PORT: &str = "<port>";
+pub const SPARE_PORT: &str = "<spare port>";
+
 pub struct Server {
     pub port: u16,
     arguments: Vec<String>,
@@ -48,16 +52,32 @@ impl Server {
 
     fn launch(&mut self) -> bool {
         let log = std::fs::File::create(self.directory.path().join("log")).unwrap();
+        // A Sentinel needs a file that it can write to, and takes none of a server's settings.
+        std::fs::write(self.directory.path().join("redis.conf"), "").unwrap();
+        let is_sentinel = self.arguments.iter().any(|argument| argument == "--sentinel");
+        let port = self.port.to_string();
         let mut process = Command::new(program())
-            .args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""])
-            .args(&self.arguments)
+            .args(["./redis.conf", "--bind", "127.0.0.1", "--port", &port])
+            .args(if is_sentinel {
+                &[][..]
+            } else {
+                &["--save", "", "--repl-diskless-sync-delay", "0"]
+            })
+            .args(self.arguments.iter().map(|argument| match argument.as_str() {
+                PORT => port.clone(),
+                SPARE_PORT => free_port().to_string(),
+                _ => argument.clone(),
+            }))
             .current_dir(self.directory.path())
             .stdin(Stdio::null())
             .stdout(log)
             .spawn()
             .expect("cannot run Redis: install it, or name its program in REDIS_SERVER");
         let start = Instant::now();
-        while !self.log().contains("Ready to accept connections") {
+        while !["Ready to accept connections", "Sentinel ID is"]
+            .iter()
+            .any(|sign| self.log().contains(sign))
+        {
             if start.elapsed() > PATIENCE {
                 let _ = process.kill();
             }
@@ -81,6 +101,10 @@ impl Server {
     /// Runs one command, as `redis-cli` would.
     pub fn run<T: FromRedisValue>(&self, command: &[&str]) -> T {
         redis::cmd(command[0]).arg(&command[1..]).query(&mut self.connect()).unwrap()
+    }
+
+    pub fn says(&self, command: &[&str], text: &str) -> bool {
+        self.run::<String>(command).contains(text)
     }
 
     /// How many times `command` has run, from scripts too.

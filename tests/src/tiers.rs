@@ -2,9 +2,12 @@
 
 use crate::map_store::MapStore;
 use crate::origin::{Db, Gate};
+use crate::proxy::Proxy;
 use crate::server::Server;
 use crate::{PATIENCE, eventually};
-use cache_runtime::{CacheManager, CacheManagerBuilder, CacheStats, ManualClock};
+use cache_runtime::{
+    BreakerState, CacheConfig, CacheManager, CacheManagerBuilder, CacheStats, ManualClock,
+};
 use std::time::Duration;
 use tokio::task::JoinHandle;
 
@@ -40,6 +43,14 @@ macro_rules! on_redis {
 macro_rules! on_shared_tiers {
     ($(async fn $name:ident($env:ident) $body:block)*) => {$(
         $crate::on_each_tier!(@tiers $name $env $body [] custom_store [#[ignore = "needs redis-server"]] redis);
+    )*};
+}
+
+/// As [`on_each_tier`], for tests that take the custom store down.
+#[macro_export]
+macro_rules! on_custom_store {
+    ($(async fn $name:ident($env:ident) $body:block)*) => {$(
+        $crate::on_each_tier!(@tiers $name $env $body [] custom_store);
     )*};
 }
 
@@ -114,6 +125,15 @@ pub fn stats(manager: &CacheManager, cache: &str) -> CacheStats {
     manager.stats().remove(cache).unwrap_or_default()
 }
 
+/// Returns once `manager` is subscribed, has no eviction pending, and may call its store.
+pub async fn recovered(manager: &CacheManager) {
+    eventually("the manager recovers", async || {
+        let status = manager.store_status().unwrap();
+        status.subscribed && status.pending_evictions == 0 && status.breaker != BreakerState::Open
+    })
+    .await;
+}
+
 impl Env {
     /// A builder for one more manager on this store and clock.
     pub fn builder(&self) -> CacheManagerBuilder {
@@ -134,6 +154,25 @@ impl Env {
     pub fn redis(&self) -> &Server {
         let Backend::Redis(server) = &self.backend else { panic!("this tier has no Redis") };
         server
+    }
+
+    pub fn store(&self) -> &MapStore {
+        let Backend::Custom(store) = &self.backend else { panic!("this tier has no custom store") };
+        store
+    }
+
+    /// One more manager on this store and clock, with `config` as its defaults.
+    pub async fn manager_with(&self, config: CacheConfig) -> CacheManager {
+        self.builder().defaults(config).build().await.unwrap()
+    }
+
+    /// As [`manager_with`](Self::manager_with), behind a proxy.
+    pub async fn proxied(&self, config: CacheConfig, deadline: Duration) -> (CacheManager, Proxy) {
+        let proxy = Proxy::start(self.redis().port);
+        let builder = self.builder().redis(proxy.url()).deadline(deadline).defaults(config);
+        let manager = builder.build().await.unwrap();
+        recovered(&manager).await;
+        (manager, proxy)
     }
 
     pub fn stats(&self, cache: &str) -> CacheStats {

@@ -4,14 +4,20 @@
 #![warn(clippy::pedantic)]
 
 mod compile_errors;
+mod deployments;
 mod expiry;
 mod functions;
+mod histories;
 mod keys_and_values;
 mod memory;
+mod near_copies;
+mod old_values;
 mod one_load;
+mod outages;
 mod processes;
 mod races;
 mod redis_tier;
+mod scopes;
 mod settings;
 mod shop;
 mod spring;

@@ -115,3 +115,15 @@ async fn names_chosen_at_run_time_are_bounded() {
     assert_eq!(manager.stats().len(), 10_000);
     assert_eq!(manager.scope(async { (stated(1).await, stated(2).await) }).await, (1, 1));
 }
+
+#[tokio::test]
+async fn handles_add_settings_up_and_can_store_unit() {
+    let clock = cache_runtime::ManualClock::new();
+    let manager = CacheManager::builder().clock(clock.clone()).build().await.unwrap();
+    let brief = manager.cache::<()>("seen").with_config(CacheConfig::new().ttl(MINUTE));
+    let seen = brief.with_config(CacheConfig::new().sync(true));
+    seen.put(1, ()).await;
+    assert_eq!(seen.get(1).await, Some(()));
+    clock.advance(MINUTE);
+    assert_eq!(seen.get(1).await, None);
+}

@@ -79,7 +79,13 @@ impl Detached {
         self.owned.iter().any(|(owned, _)| owned == name)
     }
 
-    pub fn around(&self, output: &Type, load: &TokenStream) -> Result<TokenStream> {
+    /// `shed` gives the `fallback`, while the arguments are still there to build it from.
+    pub fn around(
+        &self,
+        output: &Type,
+        shed: Option<&TokenStream>,
+        load: &TokenStream,
+    ) -> Result<TokenStream> {
         let mut load: syn::Block = syn::parse2(hygienic!({ #load }))?;
         let checks = self
             .owned
@@ -107,6 +113,7 @@ impl Detached {
         Ok(hygienic! {
             #(#checks)*
             let refresh = reads.look_ahead().await;
+            #shed
             let load = async move |#(#[allow(unused_variables)] #parameters),*| -> #output #load;
             let ::core::option::Option::Some(refresh) = refresh else {
                 return load(#(#borrows),*).await;

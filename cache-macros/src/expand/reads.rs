@@ -27,13 +27,17 @@ pub fn expand(
         detached.as_ref().is_none_or(|detached| detached.takes(name))
     });
     let layer = Layer { function, sites, state: hygienic!(reads), after, evicts_on_error: false };
-    let mut load = layer.around(&body)?;
-    if let Some(detached) = detached {
-        load = detached.around(&function.output, &load)?;
-    }
+    let load = layer.around(&body)?;
+    let fallback = sites.iter().find_map(|site| site.operation.fallback.as_ref());
+    let shed = fallback.map(|fallback| hygienic!(if reads.is_shed().await { return #fallback; }));
+    let load = match detached {
+        Some(detached) => detached.around(&function.output, shed.as_ref(), &load)?,
+        None => quote!(#shed #load),
+    };
     let must_run = must_run.map(|must_run| quote!(.must_run(#must_run)));
+    let with_fallback = fallback.map(|_| quote!(.with_fallback()));
     Ok(hygienic! {
-        let mut reads = __cache::Reads::new(shape) #must_run;
+        let mut reads = __cache::Reads::new(shape) #must_run #with_fallback;
         #(#peeks)*
         #before
         #load

@@ -138,6 +138,14 @@ impl Flight {
         }
     }
 
+    fn unlist(&self) {
+        let mut flights = self.slot.cache.flights.0.lock();
+        let id = (self.slot.tier, self.token);
+        if flights.get(&id).is_some_and(|listed| std::ptr::eq(listed.as_ptr(), self)) {
+            flights.remove(&id);
+        }
+    }
+
     fn update(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
         self.changed.notify_waiters();
@@ -146,11 +154,7 @@ impl Flight {
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        let mut flights = self.slot.cache.flights.0.lock();
-        let id = (self.slot.tier, self.token);
-        if flights.get(&id).is_some_and(|listed| listed.strong_count() == 0) {
-            flights.remove(&id);
-        }
+        self.unlist();
     }
 }
 
@@ -194,6 +198,8 @@ pub(super) struct Duty {
 impl Duty {
     pub(super) fn deliver(self, answer: &Answer) {
         self.flight.state.lock().answer.get_or_insert_with(|| answer.clone());
+        // A hung loader keeps the flight alive, and later callers must not find this answer in it.
+        self.flight.unlist();
     }
 
     pub(super) fn fail(self) {

@@ -5,18 +5,19 @@ mod flight;
 mod lookup;
 pub(crate) mod refresh;
 mod single;
+mod stale;
 
 pub(crate) use flight::Flights;
 
 use crate::access::Access;
 use crate::binding::Binding;
-use crate::context::Context;
+use crate::context::{Context, Mode};
 use crate::key::{CacheKey, Key, KeyBuffer};
 use crate::outcome::{Outcome, Shape};
 use crate::site::{Site, Target};
 use crate::stats::Event;
 use crate::value::{Answer, Codec};
-use lookup::{Lookup, Verdict};
+use lookup::{Lookup, Options, Verdict};
 use refresh::Refresh;
 use single::Read;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -27,7 +28,7 @@ use std::sync::Arc;
 pub struct Reads<R, T> {
     /// Allocated when the hit path misses.
     slow: Option<Box<Slow<T>>>,
-    must_run: bool,
+    options: Options,
     _shape: Shape<R, T>,
 }
 
@@ -41,13 +42,20 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     /// Begins a call that has no reads yet.
     #[inline]
     pub fn new(shape: Shape<R, T>) -> Self {
-        Self { slow: None, must_run: false, _shape: shape }
+        Self { slow: None, options: Options::default(), _shape: shape }
     }
 
     /// Makes the body run even on a hit, for a put on the same function.
     #[inline]
     pub fn must_run(mut self, must_run: bool) -> Self {
-        self.must_run = must_run;
+        self.options.must_run = must_run;
+        self
+    }
+
+    /// Says that the call will ask [`is_shed`](Self::is_shed) instead of queueing at `max_loads`.
+    #[inline]
+    pub fn with_fallback(mut self) -> Self {
+        self.options.has_fallback = true;
         self
     }
 
@@ -94,7 +102,10 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         };
         if let Some(memory) = &binding.hits
             && self.slow.is_none()
-            && !self.must_run
+            && !self.options.must_run
+ && context.reads_normally()
+ // A near copy may lag, and an enclosing load would make that last.
+ && (context.load.is_none() || binding.in_process)
         {
             let cache = &*binding.cache;
             let hit = memory.fresh(
@@ -128,13 +139,9 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         key: Key,
         key_kind: u64,
     ) {
-        if binding.accepts(codec.erased, R::OPTIONAL) {
+        if context.mode != Mode::Bypass && binding.accepts(codec.erased, R::OPTIONAL) {
             let slow = self.slow.get_or_insert_with(|| {
-                let lookup = Lookup {
-                    reads: Default::default(),
-                    context: context.clone(),
-                    must_run: self.must_run,
-                };
+                let lookup = Lookup::new(context.clone(), self.options);
                 Box::new(Slow { lookup, codec, verdict: None })
             });
             let access = Access::new(binding.clone(), codec.erased, key, key_kind);
@@ -151,11 +158,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     /// Reads without loading.
     pub(crate) async fn get(self) -> Option<R> {
         let mut slow = self.slow?;
-        let read = slow.lookup.reads.first_mut()?;
-        let Some(answer) = Box::pin(read.get()).await else {
-            read.access.slot.count(Event::Miss);
-            return None;
-        };
+        let answer = Box::pin(slow.lookup.get()).await?;
         Some(slow.output(answer))
     }
 
@@ -165,14 +168,23 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         match slow.lookup.decide(true).await {
             Verdict::Refresh(old) => {
                 slow.verdict = Some(Verdict::Run);
-                slow.lookup.context = slow.lookup.context.detached();
-                Some(Refresh { old: slow.output(old) })
+                let output = slow.output(old.answer.clone());
+                Some(Refresh::new(&mut slow.lookup, old, output))
             }
             verdict => {
                 slow.verdict = Some(verdict);
                 None
             }
         }
+    }
+
+    /// Looks the keys up ahead of [`run`](Self::run), and says whether to give the `fallback`.
+    pub async fn is_shed(&mut self) -> bool {
+        let Some(slow) = &mut self.slow else { return false };
+        if slow.verdict.is_none() {
+            slow.verdict = Some(slow.lookup.decide(false).await);
+        }
+        matches!(slow.verdict, Some(Verdict::Shed))
     }
 
     /// Looks the keys up, and runs `body` if that gives no answer. Continues with a success that
@@ -199,12 +211,10 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         if let Verdict::Answered(answer) = verdict {
             return Break(slow.output(answer));
         }
-        match slow.lookup.load(body).await.split() {
+        let output = slow.lookup.load(body).await;
+        match output.split() {
             Ok(success) => Continue(success),
-            Err(failure) => {
-                slow.lookup.reads.iter_mut().for_each(Read::fail);
-                Break(failure)
-            }
+            Err(failure) => Break(slow.lookup.fail().map_or(failure, |old| slow.output(old))),
         }
     }
 

@@ -1,28 +1,96 @@
 //! Moves a load, and the borrows that it needs, to a task of its own.
 
+use super::lookup::Lookup;
+use super::stale::Old;
 use crate::background;
+use crate::clock::{Clock, Timestamp};
 use crate::context::Context;
+use crate::slot::Slot;
+use crate::stats::Event;
+use crate::store::memory::Fence;
 use std::borrow::Borrow;
-use tokio::runtime::Handle;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+/// A refresh may run for as long as its value has been old, within these bounds. So a hung one is
+/// replaced, and a slow one gets longer at each try.
+const LEAST_PATIENCE: Duration = Duration::from_mins(1);
+const MOST_PATIENCE: Duration = Duration::from_hours(1);
 
 /// An old value whose refresh this call must start.
 pub struct Refresh<R> {
-    pub(super) old: R,
+    old: R,
+    clock: Clock,
+    /// When a refresh that no caller waits for is taken to have hung.
+    give_up_at: Timestamp,
+    wait: Option<Box<Wait>>,
 }
 
-impl<R: Send + 'static> Refresh<R> {
-    /// Starts `load` in the background and gives the old value.
-    pub async fn spawn(self, load: impl Future<Output = R> + Send + 'static) -> R {
-        let runtime = Handle::try_current().unwrap_or_else(|_| background::runtime().clone());
-        runtime.spawn(load);
-        self.old
+/// The wait that `soft_timeout` allows.
+struct Wait {
+    until: Timestamp,
+    slot: Slot,
+    fence: Arc<Fence>,
+}
+
+impl<R> Refresh<R> {
+    /// Readies `lookup`, whose one read holds the lease, to go on without its caller.
+    pub(super) fn new(lookup: &mut Lookup, old: Old, output: R) -> Self {
+        let read = &lookup.reads[0];
+        let clock = read.access.slot.cache.clock().clone();
+        let age = read.access.slot.now().since(read.refreshing.unwrap_or_default());
+        let give_up_at = clock.now().after(age.clamp(LEAST_PATIENCE, MOST_PATIENCE));
+        let wait = old
+            .serve_at
+            .zip(read.fence.clone())
+            .map(|(until, fence)| Box::new(Wait { until, slot: read.access.slot.clone(), fence }));
+        match wait {
+            None => read.count_stale_hit(&old.answer),
+            Some(_) => read.access.slot.count(Event::Miss),
+        }
+        lookup.context = Context {
+            manager: lookup.context.manager.take(),
+            has_permit: lookup.context.has_permit && wait.is_some(),
+            ..Context::default()
+        };
+        Self { old: output, clock, give_up_at, wait }
     }
 }
 
-impl Context {
-    /// What a background load inherits from the call that starts it.
-    pub(super) fn detached(&self) -> Self {
-        Self { manager: self.manager.clone(), ..Self::default() }
+impl<R: Send + 'static> Refresh<R> {
+    /// Starts `load` in the background. Gives its output if that comes in time, or the old value.
+    pub async fn spawn(self, load: impl Future<Output = R> + Send + 'static) -> R {
+        let (_waiting, caller_left) = oneshot::channel::<()>();
+        let Self { clock, give_up_at, .. } = self;
+        let task = background::nearest_runtime().spawn(async move {
+            let hung = async {
+                let _ = caller_left.await;
+                clock.sleep_until(give_up_at).await
+            };
+            tokio::select! {
+                biased;
+                output = load => Some(output),
+                () = hung => None,
+            }
+        });
+        let Some(wait) = self.wait else { return self.old };
+        let timeout = Box::pin(async {
+            wait.slot.cache.clock().sleep_until(wait.until).await;
+            wait.fence.stands().then_some(())
+        });
+        tokio::select! {
+            biased;
+            output = task => match output.map_err(tokio::task::JoinError::try_into_panic) {
+                Ok(Some(output)) => return output,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // Its runtime has ended.
+                Ok(None) | Err(Err(_)) => {}
+            },
+            Some(()) = timeout => {}
+        }
+        wait.slot.count(Event::StaleHit);
+        self.old
     }
 }
 

@@ -8,19 +8,18 @@ use crate::context::Context;
 use crate::hold::Hold;
 use crate::policy::Lifetimes;
 use crate::site::Site;
-use crate::slot::Tier;
+use crate::slot::{Slot, Tier};
 use crate::stats::Event;
-use crate::store::{Change, Lease, Life, Purpose};
+use crate::store::memory::Fence;
+use crate::store::{Change, Entry, Lease, Life, Purpose};
 use crate::value::Answer;
-use std::time::Duration;
-use tokio::sync::OwnedSemaphorePermit;
+use std::sync::Arc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Waits after which a caller stops going back to the end of the line.
 const PATIENT_WAITS: usize = 3;
 /// Reads after which a caller gives up on a record that keeps changing, and loads without storing.
-const MAX_LOOKS: usize = 16;
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(super) const MAX_LOOKS: usize = 16;
 
 /// One `#[cacheable]`'s part in one call.
 pub struct Read {
@@ -29,30 +28,25 @@ pub struct Read {
     pub(super) hold: Option<Hold>,
     /// Whether the function can return "absent".
     optional: bool,
-    lifetimes: Lifetimes,
+    pub(super) lifetimes: Lifetimes,
     may_store: bool,
-    seen: Seen,
+    pub(super) seen: Seen,
+    /// Raised before the last look, if what that saw may be kept or served later.
+    pub(super) fence: Option<Arc<Fence>>,
     defect: Option<Event>,
     duties: Vec<Duty>,
     /// When the value that this call is refreshing became old.
-    refreshing: Option<Timestamp>,
-    refresh_permit: Option<OwnedSemaphorePermit>,
+    pub(super) refreshing: Option<Timestamp>,
+    pub(super) refresh_permit: Option<OwnedSemaphorePermit>,
 }
 
 /// A [`View`] with its entry decoded.
 #[derive(Default)]
-struct Seen {
+pub(super) struct Seen {
     now: Timestamp,
-    entry: Option<(Life, Answer)>,
-    lease: Option<Lease>,
+    pub(super) entry: Option<(Life, Answer)>,
+    pub(super) lease: Option<Lease>,
     basis: Basis,
-}
-
-pub(super) enum Found {
-    Hit(Answer),
-    /// This call holds the lease to refresh this old value.
-    Refresh(Answer),
-    Miss,
 }
 
 impl Read {
@@ -70,11 +64,12 @@ impl Read {
         Self {
             site,
             lifetimes: access.binding.policy.lifetimes,
-            may_store: access.binding.may_store,
+            may_store: true,
             access,
             hold: None,
             optional,
             seen: Seen::default(),
+            fence: None,
             defect: None,
             duties: Vec::new(),
             refreshing: None,
@@ -83,11 +78,17 @@ impl Read {
     }
 
     /// Reads the record, from the process's memory if the shared store fails.
-    async fn look(&mut self) {
+    pub(super) async fn look(&mut self) {
+        let (Slot { cache, address, tier }, policy) =
+            (&self.access.slot, &self.access.binding.policy);
+        let copies = policy.local_ttl.is_some() && *tier == Tier::Shared;
+        let serves_later = policy.stale_if_error || policy.soft_timeout.is_some();
+        self.fence = (copies || serves_later).then(|| Arc::new(cache.memory.fence(&address.key)));
+        let asked = copies.then(|| cache.clock().now());
         let View { now, entry, lease, defect, basis } = loop {
             match self.access.look().await {
                 Ok(view) => break view,
-                Err(_) => self.access.slot.tier = Tier::Memory,
+                Err(_) => self.degrade(),
             }
         };
         let decoded = entry.map(|entry| {
@@ -100,9 +101,21 @@ impl Read {
             self.access.slot.count(defect);
         }
         self.seen = Seen { now, entry: entry.ok().flatten(), lease, basis };
+        if let (Some(asked), Some(fence), Some((life, answer))) =
+            (asked, &self.fence, &self.seen.entry)
+            && now < life.fresh_until
+            && !self.access.is_degraded()
+        {
+            self.access.copy(fence, answer, asked, life.fresh_until.since(now));
+        }
     }
 
-    fn accepts(&self, answer: &Answer) -> bool {
+    fn degrade(&mut self) {
+        self.access.slot.tier = Tier::Memory;
+        self.access.slot.count(Event::Degraded);
+    }
+
+    pub(super) fn accepts(&self, answer: &Answer) -> bool {
         answer
             .as_ref()
             .map_or(self.optional, |value| (**value).type_id() == self.access.value_type.id)
@@ -113,7 +126,7 @@ impl Read {
         self.seen.entry.take_if(|(life, _)| now < life.fresh_until).map(|(_, answer)| answer)
     }
 
-    fn count_hit(&self, answer: &Answer) {
+    pub(super) fn count_hit(&self, answer: &Answer) {
         let slot = &self.access.slot;
         slot.count(if slot.tier == Tier::Memory { Event::LocalHit } else { Event::SharedHit });
         if answer.is_none() {
@@ -127,62 +140,11 @@ impl Read {
         self.take_fresh().inspect(|answer| self.count_hit(answer))
     }
 
-    /// Reads once, and under `logical_expire` settles who refreshes an old value.
-    pub(super) async fn find(&mut self, in_background: bool) -> Found {
-        if let Some(answer) = self.get().await {
-            return Found::Hit(answer);
-        }
-        let usable = |(life, _): &(Life, Answer)| {
-            self.seen.now < self.lifetimes.stale_limit(life.fresh_until)
-        };
-        let old = self.seen.entry.clone().filter(usable);
-        let Some((life, old)) = old.filter(|_| self.access.binding.policy.logical_expire) else {
-            return Found::Miss;
-        };
-        let refreshes = self.seen.lease.is_none()
-            && self.may_store
-            && self.begin_refresh(life, in_background).await;
-        if !refreshes || in_background {
-            self.count_hit(&old);
-            self.access.slot.count(Event::StaleHit);
-        } else {
-            self.access.slot.count(Event::Miss);
-        }
-        if refreshes { Found::Refresh(old) } else { Found::Hit(old) }
-    }
-
-    async fn begin_refresh(&mut self, life: Life, in_background: bool) -> bool {
-        if in_background {
-            let Ok(permit) = self.access.slot.cache.refreshes.clone().try_acquire_owned() else {
-                return false;
-            };
-            self.refresh_permit = Some(permit);
-        }
-        if !self.take_lease().await {
-            return false;
-        }
-        self.refreshing = Some(life.fresh_until);
-        if in_background {
-            // Only a panic or a runtime's end drops it, and neither should be retried at once.
-            self.pause_on_drop();
-        }
-        true
-    }
-
-    /// Pauses for as long as the value has been old, which doubles with each failure.
-    fn pause_on_drop(&mut self) {
-        if let (Some(hold), Some(old_since)) = (&mut self.hold, self.refreshing) {
-            let now = self.access.slot.now();
-            let pause = now.since(old_since).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            hold.set_on_drop(Change::Pause(now.after(pause)));
-        }
-    }
-
-    async fn take_lease(&mut self) -> bool {
+    pub(super) async fn take_lease(&mut self) -> bool {
         let keep = self.seen.entry.as_ref().map(|(life, _)| *life);
         match self.access.lease(std::mem::take(&mut self.seen.basis), keep, Purpose::Load).await {
             Ok(hold) => self.hold = hold,
-            Err(_) => self.access.slot.tier = Tier::Memory,
+            Err(_) => self.degrade(),
         }
         if let Some(hold) = self.hold.as_ref().filter(|_| self.access.binding.policy.sync) {
             self.duties.push(Flight::lead(&self.access.slot, hold.token));
@@ -190,8 +152,25 @@ impl Read {
         self.hold.is_some()
     }
 
+    /// The permits of `max_loads`, if this read's load would need one.
+    pub(super) fn load_permits(&self) -> Option<&Arc<Semaphore>> {
+        self.access.slot.cache.load_permits(self.access.is_degraded())
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.load_permits().is_some_and(|permits| permits.available_permits() == 0)
+    }
+
+    /// Whether [`claim`](Self::claim) would begin by waiting for another caller's value.
+    pub(super) fn would_join(&self) -> bool {
+        let is_loading = self.seen.lease.is_some_and(|lease| lease.purpose == Purpose::Load);
+        is_loading && self.access.binding.policy.sync
+    }
+
     /// After a miss: takes or shares the lease, or, if this call `waits`, gives another's answer.
     pub(super) async fn claim(&mut self, context: &Context, mut waits: bool) -> Option<Answer> {
+        // The loader may be queueing for the very permit that an enclosing load holds.
+        waits &= !(context.has_permit && self.is_crowded());
         let mut waited = 0;
         for _ in 0..MAX_LOOKS {
             if let Some(answer) = self.take_fresh() {
@@ -232,7 +211,7 @@ impl Read {
         None
     }
 
-    fn joined(&mut self, answer: Answer) -> Answer {
+    pub(super) fn joined(&mut self, answer: Answer) -> Answer {
         self.access.slot.count(Event::Joined);
         self.deliver(&answer);
         answer
@@ -242,17 +221,28 @@ impl Read {
         self.duties.drain(..).for_each(|duty| duty.deliver(answer));
     }
 
+    pub(super) fn may_store(&self) -> bool {
+        self.may_store && self.access.binding.may_store()
+    }
+
+    pub(super) fn entry(&self, answer: &Answer, is_makeshift: bool) -> Option<Entry> {
+        self.may_store().then(|| self.access.entry(answer, &self.lifetimes, is_makeshift)).flatten()
+    }
+
     /// Stores what the body gave, and hands it to this process's waiters whether or not it is stored.
-    pub(super) async fn fill(&mut self, answer: &Answer) {
+    pub(super) async fn fill(&mut self, answer: &Answer, is_makeshift: bool) {
         if let Some(hold) = self.hold.take() {
-            match self.may_store.then(|| self.access.entry(answer, &self.lifetimes)).flatten() {
+            match self.entry(answer, is_makeshift) {
                 Some(entry) => {
                     let stored = hold.finish(Change::Fill(entry)).await;
                     if !stored {
                         self.access.slot.count(Event::RefusedStore);
                     }
                 }
-                None if hold.is_owned() => drop(hold.finish(Change::Discard).await),
+                // A released waiter ends a hung loader's lease too, or each later caller would wait on it.
+                None if hold.is_owned() || !self.duties.is_empty() => {
+                    hold.finish(Change::Discard).await;
+                }
                 None => {}
             }
         }

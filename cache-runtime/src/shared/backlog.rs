@@ -1,7 +1,7 @@
 //! Evictions that the store has not confirmed. They are retried in order until it does, and until
 //! then this process does not read their keys from it.
 
-use super::Shared;
+use super::{BreakerState, Shared};
 use crate::store::{Address, Eviction};
 use crate::{background, clock};
 use foldhash::{HashMap, HashSet};
@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 /// Past this many evictions of single keys, their caches are cleared instead.
 const MAX_KEYS: usize = 10_000;
-const BATCH: usize = 500;
+const LARGEST_BATCH: usize = 512;
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
@@ -22,7 +22,8 @@ pub(crate) struct Backlog {
     queue: Mutex<Queue>,
     /// Lets reads skip the lock while nothing is pending.
     len: AtomicUsize,
-    drained: Notify,
+    /// Told of each try at delivery, whatever came of it.
+    tried: Notify,
 }
 
 #[derive(Default)]
@@ -34,6 +35,8 @@ struct Queue {
     /// The length that the last overflow left, which the limit does not count.
     floor: usize,
     has_worker: bool,
+    /// Whether the last try failed.
+    is_stalled: bool,
 }
 
 impl Queue {
@@ -59,6 +62,15 @@ impl Queue {
         self.floor = self.evictions.len();
     }
 
+    fn last_reaching(&self, address: &Address) -> Option<u64> {
+        Eviction::reaching(address).filter_map(|eviction| self.latest.get(&eviction).copied()).max()
+    }
+
+    /// An overflow's clears stand for all that came before them.
+    fn has_confirmed(&self, number: u64) -> bool {
+        self.evictions.front().is_none_or(|(first, _)| number < *first && self.floor == 0)
+    }
+
     fn confirm(&mut self, up_to: u64) {
         while let Some((number, eviction)) =
             self.evictions.pop_front_if(|(number, _)| *number <= up_to)
@@ -80,25 +92,44 @@ impl Backlog {
         self.queue.lock().evictions.iter().filter(|(_, eviction)| eviction.cache == cache).count()
     }
 
-    /// Whether the store may still hold a value for `address` that was evicted.
-    pub(crate) fn covers(&self, address: &Address) -> bool {
-        self.len() > 0 && {
-            let queue = self.queue.lock();
-            let pending =
-                |key| queue.latest.contains_key(&Eviction { cache: address.cache.clone(), key });
-            pending(None) || pending(Some(address.key.clone()))
-        }
-    }
-
     pub(crate) async fn drained(&self) {
-        let drained = self.drained.notified();
-        if self.len() > 0 {
-            drained.await;
+        loop {
+            let tried = self.tried.notified();
+            if self.len() == 0 {
+                return;
+            }
+            tried.await;
         }
     }
 }
 
 impl Shared {
+    /// False while the store may still hold a value for `address` that was evicted. A store that is
+    /// answering gets a moment to confirm that eviction: the batch on its way, and the next.
+    pub(crate) async fn may_read(&self, address: &Address) -> bool {
+        let Backlog { queue, tried, .. } = &self.backlog;
+        if self.backlog.len() == 0 {
+            return true;
+        }
+        let Some(awaited) = queue.lock().last_reaching(address) else { return true };
+        for tries_left in (0..=2).rev() {
+            let tried = Box::pin(tried.notified());
+            let (is_confirmed, is_stalled) = {
+                let queue = queue.lock();
+                (queue.has_confirmed(awaited), queue.is_stalled)
+            };
+            if is_confirmed
+                || is_stalled
+                || tries_left == 0
+                || self.breaker.state() != BreakerState::Closed
+            {
+                return is_confirmed;
+            }
+            tried.await;
+        }
+        false
+    }
+
     /// Takes over the delivery of `eviction`.
     pub(crate) fn defer(self: &Arc<Self>, eviction: Eviction) {
         let mut queue = self.backlog.queue.lock();
@@ -114,21 +145,31 @@ impl Shared {
 
     /// Holds the store until all is delivered, even if the manager is dropped first.
     async fn deliver_backlog(self: Arc<Self>) {
-        let mut confirmed = 0;
+        // Shrinks after a failure, so that a store too slow for a whole batch still gets there.
+        let mut size = LARGEST_BATCH;
         loop {
             let (numbers, batch): (Vec<_>, Vec<_>) = {
                 let mut queue = self.backlog.queue.lock();
-                queue.confirm(confirmed);
-                self.backlog.len.store(queue.evictions.len(), SeqCst);
                 queue.has_worker = !queue.evictions.is_empty();
-                queue.evictions.iter().take(BATCH).cloned().unzip()
+                queue.evictions.iter().take(size).cloned().unzip()
             };
-            let Some(&last) = numbers.last() else {
-                return self.backlog.drained.notify_waiters();
-            };
-            match self.call(|store| store.evict(&batch)).await {
-                Ok(()) => confirmed = last,
-                Err(_) => clock::sleep(RETRY_PERIOD).await,
+            let Some(&last) = numbers.last() else { return };
+            let delivered = self.insist(|store| store.evict(&batch)).await.is_ok();
+            {
+                let mut queue = self.backlog.queue.lock();
+                queue.is_stalled = !delivered;
+                if delivered {
+                    queue.confirm(last);
+                    self.breaker.hasten();
+                }
+                self.backlog.len.store(queue.evictions.len(), SeqCst);
+            }
+            self.backlog.tried.notify_waiters();
+            if delivered {
+                size = (size * 2).min(LARGEST_BATCH);
+            } else {
+                size = size.div_ceil(2);
+                clock::sleep(RETRY_PERIOD).await;
             }
         }
     }

@@ -1,37 +1,84 @@
 //! The store that processes share, with all that keeps its failures away from callers.
 
 mod backlog;
+mod breaker;
 mod listener;
 
+pub use breaker::BreakerState;
+pub(crate) use breaker::Thresholds;
 pub use listener::Listener;
 
 use crate::clock::{self, Clock};
 use crate::store::{Store, StoreError, StoreFuture};
 use backlog::Backlog;
+use breaker::Breaker;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 const LOG_PERIOD: Duration = Duration::from_secs(10);
+/// How long loads stay limited after an outage, which may have left the store empty.
+const RECOVERY: Duration = Duration::from_secs(30);
+
+/// How a manager stands with Redis or its custom store, from
+/// [`CacheManager::store_status`](crate::CacheManager::store_status).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StoreStatus {
+    /// Whether calls are using the store.
+    pub breaker: BreakerState,
+    /// Whether other processes' evictions are reaching this one.
+    pub subscribed: bool,
+    /// Evictions that the store has not confirmed yet.
+    pub pending_evictions: u64,
+    /// Restarts and failovers that this process has seen.
+    pub failovers: u64,
+}
 
 pub(crate) struct Shared {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) backlog: Backlog,
+    breaker: Breaker,
     /// `None` for a store that keeps its own.
     deadline: Option<Duration>,
+    clock: Clock,
     subscribed: AtomicBool,
+    failovers: AtomicU64,
+    recovered_at: AtomicU64,
     quiet_until: AtomicU64,
 }
 
 impl Shared {
-    pub(crate) fn new(store: Arc<dyn Store>, deadline: Option<Duration>) -> Arc<Self> {
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        deadline: Option<Duration>,
+        thresholds: Thresholds,
+        clock: Clock,
+    ) -> Arc<Self> {
         Arc::new(Self {
             store,
             backlog: Backlog::default(),
+            breaker: Breaker::new(thresholds, clock.clone()),
             deadline,
+            clock,
             subscribed: AtomicBool::new(false),
+            failovers: AtomicU64::new(0),
+            recovered_at: AtomicU64::new(0),
             quiet_until: AtomicU64::new(0),
         })
+    }
+
+    pub(crate) fn status(&self) -> StoreStatus {
+        StoreStatus {
+            breaker: self.breaker.state(),
+            subscribed: self.is_subscribed(),
+            failovers: self.failovers(),
+            pending_evictions: self.backlog.len() as u64,
+        }
+    }
+
+    pub(crate) fn failovers(&self) -> u64 {
+        self.failovers.load(SeqCst)
     }
 
     /// Whether other processes' evictions are reaching this one.
@@ -39,8 +86,31 @@ impl Shared {
         self.subscribed.load(SeqCst)
     }
 
-    /// Runs one operation under the deadline.
+    /// Whether the store is failing, or was a short while ago.
+    pub(crate) fn is_recovering(&self) -> bool {
+        !self.is_subscribed() || self.clock.now().0 < self.recovered_at.load(Relaxed)
+    }
+
+    fn note_outage(&self) {
+        self.recovered_at.fetch_max(self.clock.now().after(RECOVERY).0, Relaxed);
+    }
+
+    /// Runs one operation, if the breaker allows it.
     pub(crate) async fn call<'a, T>(
+        &'a self,
+        operation: impl FnOnce(&'a dyn Store) -> StoreFuture<'a, T>,
+    ) -> Result<T, StoreError> {
+        let Some(pass) = self.breaker.admit() else {
+            self.note_outage();
+            return Err(StoreError::unreachable("the breaker is open"));
+        };
+        let result = self.insist(operation).await;
+        pass.report(result.as_ref().is_err_and(|error| !error.is_refusal()));
+        result
+    }
+
+    /// Runs one operation under the deadline, whatever the breaker says.
+    pub(crate) async fn insist<'a, T>(
         &'a self,
         operation: impl FnOnce(&'a dyn Store) -> StoreFuture<'a, T>,
     ) -> Result<T, StoreError> {
@@ -53,10 +123,11 @@ impl Shared {
                 () = Box::pin(clock::sleep(deadline)) => Err(StoreError::timed_out()),
             },
         };
-        result.inspect_err(|error| self.log(error))
+        result.inspect_err(|error| self.note_failure(error))
     }
 
-    fn log(&self, error: &StoreError) {
+    fn note_failure(&self, error: &StoreError) {
+        self.note_outage();
         let now = Clock::System.now();
         let due = |quiet_until| (now.0 >= quiet_until).then_some(now.after(LOG_PERIOD).0);
         if self.quiet_until.fetch_update(Relaxed, Relaxed, due).is_ok() {

@@ -38,6 +38,13 @@ impl Eviction {
         Self { cache: cache.into(), key }
     }
 
+    /// The evictions that would remove the record at `address`.
+    pub(crate) fn reaching(address: &Address) -> impl Iterator<Item = Self> {
+        [None, Some(address.key.clone())]
+            .into_iter()
+            .map(|key| Self { cache: address.cache.clone(), key })
+    }
+
     /// The cache's name, as in [`Address::cache`].
     pub fn cache(&self) -> &str {
         &self.cache

@@ -1,11 +1,15 @@
 //! The write path. This file is the part that is compiled per function.
 
 mod pending;
+mod put;
 mod removal;
 mod repeats;
 mod single;
+mod transaction;
 
+pub(crate) use put::{replace, seize};
 pub(crate) use repeats::Repeats;
+pub(crate) use transaction::Transaction;
 
 use crate::binding::Binding;
 use crate::context::Context;
@@ -29,7 +33,11 @@ pub struct Writes<R, T> {
 impl<R: Outcome<T>, T> Writes<R, T> {
     /// Begins a call that has no writes yet.
     pub fn new(shape: Shape<R, T>) -> Self {
-        Self { pending: Pending::default(), codec: None, _shape: shape }
+        Self {
+            pending: Pending::new(Context::with(|context| context.transaction.clone())),
+            codec: None,
+            _shape: shape,
+        }
     }
 
     /// Declares an eviction.
@@ -96,13 +104,13 @@ impl<R: Outcome<T>, T> Writes<R, T> {
     /// Applies the writes after a success, and gives the function's output.
     pub async fn finish(mut self, success: R::Success) -> R {
         let answer = self.codec.map(|codec| codec.answer(R::value(&success)));
-        self.pending.apply(answer).await;
+        self.pending.finish(answer).await;
         R::succeed(success)
     }
 
     /// Applies the `on_error` evictions, and gives `failure` back.
     pub async fn finish_failed(mut self, failure: R) -> R {
-        self.pending.apply(None).await;
+        self.pending.finish(None).await;
         failure
     }
 

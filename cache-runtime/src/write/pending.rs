@@ -1,20 +1,22 @@
-//! One call's writes, from before its body until each has been applied. Dropping them early evicts.
+//! The writes of one call or transaction, until each has been applied. Dropping them early evicts.
 
-use super::removal;
 use super::single::{Moment, Write};
+use super::transaction::Transaction;
+use super::{put, removal};
 use crate::hold;
 use crate::value::Answer;
+use foldhash::HashSet;
 use futures_util::future::BoxFuture;
+use std::sync::Arc;
 
-#[derive(Default)]
 pub(super) struct Pending {
     pub(super) writes: Vec<Write>,
     stage: Stage,
+    transaction: Option<Arc<Transaction>>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    #[default]
     Declared,
     EvictingEarly,
     Running,
@@ -22,15 +24,30 @@ enum Stage {
 }
 
 impl Pending {
+    pub(super) fn new(transaction: Option<Arc<Transaction>>) -> Self {
+        Self { writes: Vec::new(), stage: Stage::Declared, transaction }
+    }
+
+    /// A transaction's writes, whose statements have run and may be committed at any moment.
+    pub(super) fn uncommitted(writes: Vec<Write>) -> Self {
+        Self { writes, stage: Stage::Running, transaction: None }
+    }
+
     /// Evicts what goes before the body, and prepares the puts.
     pub(super) fn begin(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async {
+            if let Some(transaction) = &self.transaction {
+                self.writes.iter().for_each(|write| transaction.foresee(write));
+            }
             let is_early = |write: &Write| write.moment == Moment::BeforeBody;
             let early: Vec<_> =
                 self.writes.iter().filter(|write| is_early(write)).map(Write::removal).collect();
             self.stage = Stage::EvictingEarly;
             removal::deliver(&early).await;
-            self.writes.retain(|write| !is_early(write));
+            for write in self.writes.iter_mut().filter(|write| is_early(write)) {
+                let is_due_again = write.again_after.is_some() || self.transaction.is_some();
+                write.moment = if is_due_again { Moment::AfterAnyResult } else { Moment::Never };
+            }
             for write in &mut self.writes {
                 write.prepare().await;
             }
@@ -49,36 +66,65 @@ impl Pending {
         self.writes.retain(|write| write.moment == Moment::AfterAnyResult);
     }
 
-    /// Stores the puts, then evicts in the order declared.
-    pub(super) fn apply(&mut self, answer: Option<Answer>) -> BoxFuture<'_, ()> {
-        self.stage = Stage::Applying;
+    /// Takes what the body gave, and applies the writes or leaves them to the transaction.
+    pub(super) fn finish(&mut self, answer: Option<Answer>) -> BoxFuture<'_, ()> {
+        self.writes.iter_mut().for_each(|write| write.learn(answer.as_ref()));
         self.writes.retain(|write| write.moment != Moment::Never);
-        Box::pin(async move {
-            let mut removals = Vec::new();
-            for write in &mut self.writes {
-                if let Some(removal) = write.conclude(answer.as_ref()).await {
-                    removals.push(removal);
-                    if let Some(hold) = write.put.as_mut().and_then(|put| put.hold.take()) {
-                        hold.forget();
+        if let Some(transaction) = &self.transaction {
+            transaction.take(&mut self.writes);
+        }
+        Box::pin(self.apply())
+    }
+
+    /// Stores the puts, then evicts in the order declared.
+    pub(super) async fn apply(&mut self) {
+        self.stage = Stage::Applying;
+        let (mut removals, mut stored) = (Vec::new(), HashSet::default());
+        // Backwards, since a put that stores makes the earlier writes of its key moot.
+        for write in self.writes.iter_mut().rev() {
+            let removal = write.removal();
+            if !stored.contains(&removal.identity()) {
+                match write.store().await {
+                    Some(access) => {
+                        stored.insert(removal.identity());
+                        removals.extend(put::outdate_copies(&access));
                     }
+                    None => removals.push(removal),
                 }
             }
-            removal::deliver(&removals).await;
-            self.writes.clear();
-        })
+            write.become_eviction();
+        }
+        removals.reverse();
+        removal::deliver(&removals).await;
+        self.writes.drain(..).for_each(|write| write.schedule_repeat());
+    }
+}
+
+impl Write {
+    fn schedule_repeat(&self) {
+        if let Some(delay) = self.again_after {
+            self.removal().repeat_after(delay);
+        }
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        let is_owed = |write: &&Write| match self.stage {
+        self.writes.retain(|write| match self.stage {
             Stage::Declared => false,
             Stage::EvictingEarly => write.moment == Moment::BeforeBody,
             Stage::Running | Stage::Applying => write.moment != Moment::Never,
-        };
-        for write in self.writes.iter().filter(is_owed) {
+        });
+        for write in &mut self.writes {
+            write.become_eviction();
+        }
+        if let Some(transaction) = &self.transaction {
+            transaction.take(&mut self.writes);
+        }
+        for write in &self.writes {
             let removal = write.removal();
             removal.defer();
+            write.schedule_repeat();
             if self.stage == Stage::Running {
                 // A statement that the body had sent may yet commit.
                 removal.repeat_after(write.binding.policy.lock_ttl);

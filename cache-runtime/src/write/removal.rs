@@ -2,7 +2,7 @@
 
 use crate::key::Key;
 use crate::namespace::Namespace;
-use crate::slot::Tier;
+use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::Eviction;
 use std::sync::Arc;
@@ -17,11 +17,20 @@ pub(super) struct Removal {
 }
 
 impl Removal {
-    fn eviction(&self) -> Eviction {
+    pub(super) fn of(slot: &Slot) -> Self {
+        Self { cache: slot.cache.clone(), key: Some(slot.address.key.clone()), here_too: true }
+    }
+
+    /// Equal for removals of the same thing on the same manager.
+    pub(super) fn identity(&self) -> (usize, Option<Key>) {
+        (Arc::as_ptr(&self.cache).addr(), self.key.clone())
+    }
+
+    pub(super) fn eviction(&self) -> Eviction {
         Eviction { cache: self.cache.name.clone(), key: self.key.clone() }
     }
 
-    fn apply_here(&self) {
+    pub(super) fn apply_here(&self) {
         if self.here_too {
             self.cache.memory.evict_now(self.key.as_ref());
         }

@@ -1,21 +1,16 @@
-//! One put or evict: what it names, and how a put earns the right to store.
+//! One put or evict: what it names, and when it applies.
 
+use super::put::{self, Put};
 use super::removal::Removal;
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
-use crate::hold::Hold;
 use crate::key::{CacheKey, Key, KeyBuffer};
-use crate::policy::Lifetimes;
 use crate::site::Site;
-use crate::slot::Tier;
-use crate::stats::Event;
-use crate::store::{Change, Purpose, Stamp, Token};
+use crate::store::Stamp;
 use crate::value::{Answer, ValueType};
 use std::sync::Arc;
-
-/// Tries at a lease, on a record that keeps changing, before a put evicts instead.
-const MAX_CLAIMS: usize = 4;
+use std::time::Duration;
 
 /// One `#[cache_put]`'s or `#[cache_evict]`'s part in one call.
 pub struct Write {
@@ -23,7 +18,8 @@ pub struct Write {
     pub(super) binding: Arc<Binding>,
     pub(super) moment: Moment,
     pub(super) put: Option<Put>,
-    subject: Subject,
+    pub(super) subject: Subject,
+    pub(super) again_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -34,20 +30,12 @@ pub(super) enum Moment {
     Never,
 }
 
-enum Subject {
+#[derive(Clone)]
+pub(super) enum Subject {
     /// The key needs the body's result. A write that never learns it clears the cache.
     Unknown,
     Key(Key, u64),
     All,
-}
-
-pub(super) struct Put {
-    value_type: &'static ValueType,
-    lifetimes: Lifetimes,
-    may_store: bool,
-    pub(super) hold: Option<Hold>,
-    /// [`Stamp::Writes`] before the body, for a put that cannot lease until after it.
-    write_stamp: Option<Token>,
 }
 
 impl Write {
@@ -81,6 +69,12 @@ impl Write {
         self
     }
 
+    /// Evicts once more, `delay` after the body.
+    pub fn again_after(&mut self, delay: Duration) -> &mut Self {
+        self.again_after = Some(delay);
+        self
+    }
+
     /// Applies a `condition` on the result, and says whether the write goes ahead.
     pub fn condition(&mut self, holds: bool) -> bool {
         if !holds {
@@ -106,16 +100,34 @@ impl Write {
     }
 
     pub(super) fn evict(site: Option<&'static Site>, binding: Arc<Binding>) -> Self {
-        Self { site, binding, moment: Moment::AfterSuccess, put: None, subject: Subject::Unknown }
+        Self {
+            site,
+            binding,
+            moment: Moment::AfterSuccess,
+            put: None,
+            subject: Subject::Unknown,
+            again_after: None,
+        }
+    }
+
+    pub(super) fn as_eviction(&self) -> Self {
+        Self { binding: self.binding.clone(), put: None, subject: self.subject.clone(), ..*self }
     }
 
     pub(super) fn make_put(&mut self, value_type: &'static ValueType, optional: bool) {
         let binding = &self.binding;
         // An alias can hide from the macro that a function returns `()`.
-        let is_unit = value_type.id == std::any::TypeId::of::<()>();
-        let may_store = binding.may_store && binding.accepts(value_type, optional) && !is_unit;
+        let is_unit = self.site.is_some() && value_type.id == std::any::TypeId::of::<()>();
+        let may_store = binding.may_store() && binding.accepts(value_type, optional) && !is_unit;
         let lifetimes = binding.policy.lifetimes;
-        self.put = Some(Put { value_type, lifetimes, may_store, hold: None, write_stamp: None });
+        self.put = Some(Put {
+            value_type,
+            lifetimes,
+            may_store,
+            hold: None,
+            write_stamp: None,
+            answer: None,
+        });
     }
 
     pub(super) fn removal(&self) -> Removal {
@@ -136,7 +148,7 @@ impl Write {
         let access = self.access();
         let Some(put) = self.put.as_mut().filter(|put| put.may_store) else { return };
         match access {
-            Some(access) => put.hold = seize(&access).await,
+            Some(access) => put.hold = put::seize(&access).await,
             None => {
                 let (cache, tier) = (&self.binding.cache, self.binding.tier(put.value_type));
                 put.write_stamp =
@@ -145,57 +157,26 @@ impl Write {
         }
     }
 
-    /// After the body: stores a put's answer if that is safe. Gives what is left to evict.
-    pub(super) async fn conclude(&mut self, answer: Option<&Answer>) -> Option<Removal> {
-        let removal = self.removal();
-        if self.put.is_some() && matches!((&self.subject, answer), (Subject::Unknown, Some(None))) {
+    /// Takes what the body gave.
+    pub(super) fn learn(&mut self, answer: Option<&Answer>) {
+        let Some(put) = &mut self.put else { return };
+        put.answer = answer.cloned();
+        if matches!((&self.subject, answer), (Subject::Unknown, Some(None))) {
             // `unless` stopped a put of "absent" before its key was computed: no row was written.
-            return None;
+            self.moment = Moment::Never;
         }
-        let (Some(access), Some(put), Some(answer)) = (self.access(), &mut self.put, answer) else {
-            return Some(removal);
-        };
-        if put.store(&access, answer).await.is_none() {
-            return Some(removal);
-        }
-        access.slot.count(Event::Put);
-        match access.slot.tier {
-            Tier::Shared => removal.cache.memory.evict_now(removal.key.as_ref()),
-            Tier::Memory if removal.cache.shared.is_some() => {
-                return Some(Removal { here_too: false, ..removal });
-            }
-            Tier::Memory => {}
-        }
-        None
     }
-}
 
-impl Put {
-    async fn store(&mut self, access: &Access, answer: &Answer) -> Option<()> {
-        let entry = access.entry(answer, &self.lifetimes)?;
-        let mut unraced = true;
-        if let Some(before) = self.write_stamp {
-            self.hold = seize(access).await;
-            let after =
-                access.slot.call(|store, address| store.take_write_stamp(address.cache())).await;
-            unraced = after.is_ok_and(|after| after == Some(before));
-        }
-        if unraced && self.hold.take()?.finish(Change::Put(entry)).await {
-            return Some(());
-        }
-        access.slot.count(Event::RefusedStore);
-        None
+    /// Stores a put's answer if that is safe, and gives its access if so.
+    pub(super) async fn store(&mut self) -> Option<Access> {
+        let access = self.access()?;
+        self.put.as_mut()?.store(&access).await.then_some(access)
     }
-}
 
-/// Takes the lease from whoever has it. The old value stays readable until the put stores.
-async fn seize(access: &Access) -> Option<Hold> {
-    for _ in 0..MAX_CLAIMS {
-        let view = access.look().await.ok()?;
-        let keep = view.entry.map(|entry| entry.life);
-        if let Some(hold) = access.lease(view.basis, keep, Purpose::Put).await.ok()? {
-            return Some(hold);
+    /// Leaves a put's lease to the eviction that is about to void it.
+    pub(super) fn become_eviction(&mut self) {
+        if let Some(hold) = self.put.take().and_then(|put| put.hold) {
+            hold.forget();
         }
     }
-    None
 }

@@ -1,9 +1,11 @@
 //! The in-process tier of one cache. Hits read lock-free tables; every change takes one lock.
 
+mod fence;
 mod queues;
 mod sweep;
 mod table;
 
+pub(crate) use fence::Fence;
 pub(crate) use table::{AnyTable, Table};
 
 use super::{
@@ -39,6 +41,7 @@ struct State {
     queues: Queues,
     /// Apart from the entries, so that capacity never drops a lease.
     leases: HashMap<Key, Held>,
+    fences: HashMap<Key, fence::Fences>,
     last_token: u64,
     write_stamp: Option<Token>,
     /// No entry or lease is dead before this moment.
@@ -67,6 +70,7 @@ impl Memory {
         let state = State {
             queues: Queues::new(max_weight),
             leases: HashMap::default(),
+            fences: HashMap::default(),
             last_token: 0,
             write_stamp: None,
             next_death: Timestamp::NEVER,
@@ -117,7 +121,13 @@ impl Memory {
 
     fn revision(&self, state: &State, key: &Key) -> Vec<u8> {
         let entry = self.tables.find(key, |meta| [meta.life.fresh_until.0, meta.place.id.into()]);
-        let lease = state.leases.get(key).map(|held| [held.lease.token.0, held.lease.until.0]);
+        // A pause that has run out may be swept at any moment, which changes nothing.
+        let lease = state
+            .leases
+            .get(key)
+            .map(|held| held.lease)
+            .filter(|lease| lease.purpose != Purpose::Pause);
+        let lease = lease.map(|lease| [lease.token.0, lease.until.0]);
         entry.into_iter().chain(lease).flatten().flat_map(u64::to_ne_bytes).collect()
     }
 
@@ -171,6 +181,7 @@ impl Memory {
         let state = &mut *self.state.lock();
         if let Change::Put(_) = change {
             state.write_stamp = None;
+            state.fences.remove(key);
         }
         let Some(held) = state.leases.get_mut(key).filter(|held| held.lease.token == token) else {
             return false;
@@ -235,10 +246,14 @@ impl Memory {
         let state = &mut *self.state.lock();
         state.write_stamp = None;
         match key {
-            Some(key) => self.remove(state, key),
+            Some(key) => {
+                state.fences.remove(key);
+                self.remove(state, key);
+            }
             None => {
                 self.stamp.fetch_add(1, SeqCst);
                 state.leases.clear();
+                state.fences.clear();
                 state.next_death = Timestamp(0);
             }
         }

@@ -1,8 +1,9 @@
 //! Reads. A lone one leaves at once from its caller's task; those that overlap leave as one `MGET`.
 
+use super::connection::Request;
+use super::error::store_error;
 use super::format::{self, Names};
-use super::lane::{Lane, Request};
-use super::server::store_error;
+use super::lane::Lane;
 use crate::store::{Address, Snapshot, Stamp, StoreError, Token};
 use parking_lot::Mutex;
 use redis::{Cmd, Value};

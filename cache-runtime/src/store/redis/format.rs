@@ -42,13 +42,19 @@ pub(super) struct Names {
     /// Empty, or the prefix and a colon.
     prefix: String,
     pub(super) channel: String,
+    /// Never written. It picks the shard whose time a cluster keeps, and tests the user's key pattern.
+    pub(super) probe: String,
 }
 
 impl Names {
     pub(super) fn new(prefix: &str, database: i64) -> Self {
         let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}:") };
         // Channels ignore the database number, so it is spelled out.
-        Self { channel: format!("{prefix}#cache-events:{database}"), prefix }
+        Self {
+            channel: format!("{prefix}#cache-events:{database}"),
+            probe: format!("{prefix}#probe"),
+            prefix,
+        }
     }
 
     pub(super) fn entry(&self, cache: &str, key: &Key) -> String {

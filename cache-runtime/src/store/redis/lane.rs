@@ -2,27 +2,27 @@
 //! a shared one would stall or die with another's runtime, and add a thread switch to each hit.
 
 use super::batch::Batches;
-use super::server::{Server, is_outage};
+use super::connection::{Connection, Request};
+use super::error::{is_outage, within};
+use super::server::Server;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
-use redis::aio::MultiplexedConnection;
-use redis::{Cmd, Pipeline, RedisError, RedisResult, Value};
+use redis::{RedisResult, Value};
 use std::io;
 use std::sync::{Arc, Weak};
 use tokio::runtime::{Handle, Id};
 use tokio::task::AbortHandle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-pub(super) enum Request {
-    One(Cmd),
-    /// Run in order. The answer is the last one's.
-    Several(Pipeline),
+struct Open {
+    connection: Connection,
+    era: u64,
 }
 
 pub(super) struct Lane {
     pub(super) server: Arc<Server>,
     pub(super) batches: Batches,
-    connection: Mutex<Option<Arc<MultiplexedConnection>>>,
+    connection: Mutex<Option<Arc<Open>>>,
     connecting: tokio::sync::Mutex<()>,
 }
 
@@ -43,8 +43,7 @@ impl Lane {
                 result => result,
             }
         };
-        let timed_out = |_| Err(RedisError::from(io::Error::from(io::ErrorKind::TimedOut)));
-        let result = timeout_at(deadline, attempts).await.unwrap_or_else(timed_out);
+        let result = within(deadline, attempts).await;
         if result.as_ref().is_err_and(is_outage) {
             // A half-open socket never reports itself.
             self.discard(used);
@@ -52,38 +51,31 @@ impl Lane {
         result
     }
 
-    async fn attempt(
-        &self,
-        request: &Request,
-        used: &mut Option<Arc<MultiplexedConnection>>,
-    ) -> RedisResult<Value> {
-        let open = self.connection.lock().clone();
-        let connection = match open {
-            Some(connection) => connection,
+    async fn attempt(&self, request: &Request, used: &mut Option<Arc<Open>>) -> RedisResult<Value> {
+        let open = match self.open() {
+            Some(open) => open,
             None => Box::pin(self.connect()).await?,
         };
-        let mut connection = MultiplexedConnection::clone(used.insert(connection));
-        match request {
-            Request::One(command) => connection.send_packed_command(command).await?.extract_error(),
-            Request::Several(pipeline) => {
-                let answers = connection.send_packed_commands(pipeline, 0, pipeline.len()).await?;
-                answers.into_iter().try_fold(Value::Nil, |_, answer| answer.extract_error())
-            }
-        }
+        used.insert(open).connection.clone().send(request).await
     }
 
-    async fn connect(&self) -> RedisResult<Arc<MultiplexedConnection>> {
+    fn open(&self) -> Option<Arc<Open>> {
+        self.connection.lock().clone().filter(|open| open.era == self.server.era())
+    }
+
+    async fn connect(&self) -> RedisResult<Arc<Open>> {
         let _alone = self.connecting.lock().await;
-        if let Some(connection) = self.connection.lock().clone() {
-            return Ok(connection);
+        if let Some(open) = self.open() {
+            return Ok(open);
         }
-        let connection = Arc::new(self.server.connect().await?);
-        *self.connection.lock() = Some(connection.clone());
-        Ok(connection)
+        let era = self.server.era();
+        let open = Arc::new(Open { connection: self.server.connect().await?, era });
+        *self.connection.lock() = Some(open.clone());
+        Ok(open)
     }
 
     /// False if there was no connection to discard.
-    fn discard(&self, used: Option<Arc<MultiplexedConnection>>) -> bool {
+    fn discard(&self, used: Option<Arc<Open>>) -> bool {
         let Some(used) = used else { return false };
         self.connection.lock().take_if(|open| Arc::ptr_eq(open, &used));
         true

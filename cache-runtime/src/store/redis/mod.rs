@@ -2,10 +2,22 @@
 //! a plain read, a script touches one key, and `DEL` is a complete eviction.
 
 mod batch;
-mod events;
+#[cfg(feature = "cluster")]
+mod cluster;
+mod connection;
+mod endpoint;
+mod error;
+mod failover;
 mod format;
 mod lane;
+mod monitor;
+#[cfg(feature = "sentinel")]
+mod sentinel;
 mod server;
+mod topology;
+mod watchers;
+
+pub(crate) use endpoint::{Endpoint, Tls};
 
 use super::{
     Address, Change, Claim, Ending, Eviction, Listener, Snapshot, Stamp, Store, StoreError,
@@ -14,15 +26,19 @@ use super::{
 use crate::background::Task;
 use crate::clock::{Clock, Timestamp};
 use crate::error::BuildError;
-use events::Watchers;
+use connection::Request;
+use error::store_error;
 use format::Names;
-use lane::{Lanes, Request};
+use lane::Lanes;
 use once_cell::sync::{Lazy, OnceCell};
 use redis::{Cmd, ErrorKind, RedisResult, ServerErrorKind, Value};
-use server::{Server, store_error};
+use server::Server;
+use smol_str::SmolStr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
+use topology::Topology;
+use watchers::Watchers;
 
 struct Script {
     source: &'static str,
@@ -44,7 +60,7 @@ static STAMP: Script = script!("stamp.lua");
 
 pub(crate) struct RedisStore {
     inner: Arc<Inner>,
-    subscription: OnceCell<Task>,
+    monitor: OnceCell<Task>,
 }
 
 struct Inner {
@@ -57,19 +73,20 @@ struct Inner {
 
 impl RedisStore {
     pub(crate) fn new(
-        url: &str,
+        endpoint: Endpoint,
+        tls: Tls,
         prefix: &str,
         deadline: Duration,
         clock: Clock,
     ) -> Result<Self, BuildError> {
-        let server = Server::new(url, deadline, clock)?;
+        let topology = Topology::new(endpoint, &tls, deadline)?;
         let inner = Inner {
-            names: Names::new(prefix, server.database()),
-            lanes: Lanes::new(server),
+            names: Names::new(prefix, topology.settings().redis_settings().db()),
+            lanes: Lanes::new(Server::new(topology, deadline, clock)),
             watchers: Watchers::default(),
             origin: Token(rand::random()),
         };
-        Ok(Self { inner: Arc::new(inner), subscription: OnceCell::new() })
+        Ok(Self { inner: Arc::new(inner), monitor: OnceCell::new() })
     }
 
     async fn send(&self, request: Request) -> Result<Value, StoreError> {
@@ -140,7 +157,9 @@ impl RedisStore {
         .await
     }
 
-    fn delete_write_stamp(&self, cache: &str) -> Cmd {
+    /// The command that every write starts with.
+    fn begin_write(&self, cache: &SmolStr) -> Cmd {
+        self.inner.lanes.server.failovers.note_write(cache);
         Cmd::del(self.inner.names.stamp(cache, Stamp::Writes))
     }
 }
@@ -202,7 +221,7 @@ impl Store for RedisStore {
                     text = format::life(Some(entry.life));
                     let mut arguments = vec![ending, text.as_bytes(), entry.payload.as_bytes()];
                     if let Change::Put(_) = change {
-                        first = Some(self.delete_write_stamp(&address.cache));
+                        first = Some(self.begin_write(&address.cache));
                         notice = format::eviction_notice(
                             self.inner.origin,
                             &address.cache,
@@ -243,12 +262,19 @@ impl Store for RedisStore {
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()> {
         let Inner { names, origin, .. } = &*self.inner;
         let mut pipeline = redis::pipe();
-        for Eviction { cache, key } in evictions {
-            let doomed = key
-                .as_ref()
-                .map_or_else(|| names.stamp(cache, Stamp::Entries), |key| names.entry(cache, key));
-            pipeline.add_command(self.delete_write_stamp(cache)).del(doomed);
-            pipeline.publish(&names.channel, format::eviction_notice(*origin, cache, key.as_ref()));
+        for run in evictions.chunk_by(|one, next| one.cache == next.cache) {
+            let cache = &run[0].cache;
+            let keys = || run.iter().map(Eviction::key);
+            let doomed = keys().map(|key| {
+                key.map_or_else(
+                    || names.stamp(cache, Stamp::Entries),
+                    |key| names.entry(cache, key),
+                )
+            });
+            let notices: Vec<_> =
+                keys().map(|key| format::eviction_notice(*origin, cache, key)).collect();
+            pipeline.add_command(self.begin_write(cache)).del(doomed.collect::<Vec<_>>());
+            pipeline.publish(&names.channel, notices.join("\n"));
         }
         Box::pin(async move { self.send(Request::Several(pipeline)).await.map(drop) })
     }
@@ -270,8 +296,9 @@ impl Store for RedisStore {
 
     fn subscribe(&self, listener: Listener) -> StoreFuture<'_, ()> {
         let (report, started) = oneshot::channel();
-        self.subscription
-            .get_or_init(|| Task::spawn(events::listen(self.inner.clone(), listener, report)));
+        let _ = self.inner.lanes.server.listener.set(listener.clone());
+        self.monitor
+            .get_or_init(|| Task::spawn(monitor::run(self.inner.clone(), listener, report)));
         Box::pin(async { started.await.unwrap_or(Ok(())) })
     }
 }

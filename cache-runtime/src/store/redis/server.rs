@@ -1,107 +1,142 @@
-//! How to reach Redis, and what time it is there.
+//! What is known of the Redis that we use: where it is, which it is, and what time it is there.
 
+use super::connection::Connection;
+use super::error::misconfigured;
+use super::failover::{Failovers, Info};
+use super::format::Names;
+use super::topology::Topology;
 use crate::clock::{Clock, Timestamp};
-use crate::error::BuildError;
-use crate::store::StoreError;
-use redis::aio::{MultiplexedConnection, PubSub};
-use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
-use redis::{
-    AsyncConnectionConfig, Client, ErrorKind, IntoConnectionInfo, RedisError, RedisResult,
-    ServerErrorKind,
-};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::store::Listener;
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use redis::{ConnectionInfo, ErrorKind, RedisResult, ServerErrorKind, Value, from_redis_value};
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
+/// Less than this is the noise of measuring, and following it would make time jump about.
+const LEAST_DRIFT_MILLIS: u64 = 20;
+
 pub(super) struct Server {
-    client: Client,
+    pub(super) topology: Topology,
     pub(super) deadline: Duration,
+    pub(super) failovers: Failovers,
+    pub(super) listener: OnceCell<Listener>,
     clock: Clock,
     /// Redis's time less ours, wrapping. Hosts' wall clocks are never compared.
     offset: AtomicU64,
+    /// Where the monitor last found Redis. Until it has, Redis's time is unknown.
+    located: Mutex<Option<ConnectionInfo>>,
+    /// Moves on at each failover, which retires the connections opened before it.
+    era: AtomicU64,
 }
 
 impl Server {
-    pub(super) fn new(url: &str, deadline: Duration, clock: Clock) -> Result<Self, BuildError> {
-        let tcp = TcpSettings::default()
-            .set_nodelay(true)
-            .set_keepalive(TcpKeepalive::new().with_time(Duration::from_secs(60)));
-        let client = url
-            .trim()
-            .into_connection_info()
-            .and_then(|info| Client::open(info.set_tcp_settings(tcp)));
-        // The parser's own message may quote the URL.
-        let client = client.map_err(|_| {
-            BuildError::Setting(
-                "the Redis URL is malformed: write `redis://[user:password@]host[:port][/db]`, with any `@`, `/`, `?`, `#` or `%` in the password percent-encoded".into(),
-            )
-        })?;
-        Ok(Self { client, deadline, clock, offset: AtomicU64::new(0) })
-    }
-
-    pub(super) fn database(&self) -> i64 {
-        self.client.get_connection_info().redis_settings().db()
+    pub(super) fn new(topology: Topology, deadline: Duration, clock: Clock) -> Self {
+        Self {
+            topology,
+            deadline,
+            failovers: Failovers::default(),
+            listener: OnceCell::new(),
+            clock,
+            offset: AtomicU64::new(0),
+            located: Mutex::default(),
+            era: AtomicU64::new(0),
+        }
     }
 
     pub(super) fn now(&self) -> Timestamp {
         Timestamp(self.clock.now().0.wrapping_add(self.offset.load(Relaxed)))
     }
 
+    pub(super) fn era(&self) -> u64 {
+        self.era.load(SeqCst)
+    }
+
+    pub(super) fn settle_on(&self, located: &ConnectionInfo) {
+        *self.located.lock() = Some(located.clone());
+    }
+
     /// The caller sets the deadline.
-    pub(super) async fn connect(&self) -> RedisResult<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(1024);
-        let mut connection =
-            self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        self.sample_time(&mut connection).await?;
+    pub(super) async fn connect(&self) -> RedisResult<Connection> {
+        let located = self.located.lock().clone();
+        let located = located.ok_or_else(|| io::Error::other("it has not answered yet"))?;
+        let mut connection = self.topology.open(&located).await?;
+        // A cluster is left to the monitor, so that one dead shard does not cut off the others.
+        if !self.topology.is_cluster() {
+            self.identify(&mut connection).await?;
+        }
         Ok(connection)
     }
 
-    pub(super) async fn sample_time(
+    /// Checks the user's permissions, and samples Redis's time.
+    pub(super) async fn probe(
         &self,
-        connection: &mut MultiplexedConnection,
+        connection: &mut Connection,
+        names: &Names,
     ) -> RedisResult<()> {
+        let mut probe = redis::cmd("EVAL");
+        probe.arg(include_str!("probe.lua")).arg(1).arg(&names.probe).arg(&names.channel);
         let sent = self.clock.now();
-        let (seconds, micros): (u64, u64) = redis::cmd("TIME").query_async(connection).await?;
-        if let Clock::System = self.clock {
-            let ours = sent.0.midpoint(self.clock.now().0);
-            self.offset.store((seconds * 1000 + micros / 1000).wrapping_sub(ours), Relaxed);
+        let answer = connection.run(&probe).await.map_err(|error| match error.kind() {
+            ErrorKind::Server(ServerErrorKind::Moved) if !self.topology.is_cluster() => {
+                not_standalone()
+            }
+            ErrorKind::Server(ServerErrorKind::ResponseError) => {
+                misconfigured("the server cannot run our scripts: it must be Redis 7 or later, or Valkey. If it is a Sentinel, use `redis_sentinel`")
+            }
+            _ => error,
+        })?;
+        if let Value::BulkString(permission) = &answer {
+            return Err(misconfigured(format!(
+                "the Redis user lacks a permission: grant `{}`, and the others that docs/redis.md lists",
+                String::from_utf8_lossy(permission)
+            )));
+        }
+        let (seconds, micros): (u64, u64) = from_redis_value(answer)?;
+        let (theirs, received) = (seconds * 1000 + micros / 1000, self.clock.now());
+        let ours = sent.0.midpoint(received.0);
+        let drift = theirs.abs_diff(ours.wrapping_add(self.offset.load(Relaxed)));
+        if matches!(self.clock, Clock::System) && drift > LEAST_DRIFT_MILLIS + (received.0 - sent.0)
+        {
+            self.offset.store(theirs.wrapping_sub(ours), Relaxed);
         }
         Ok(())
     }
 
-    pub(super) async fn subscribe(&self, channel: &str) -> RedisResult<PubSub> {
-        let mut subscription = self.client.get_async_pubsub().await?;
-        subscription.subscribe(channel).await?;
-        Ok(subscription)
-    }
-}
-
-/// Whether this server cannot serve us now, as opposed to refusing one command.
-pub(super) fn is_outage(error: &RedisError) -> bool {
-    match error.kind() {
-        ErrorKind::Server(
-            ServerErrorKind::BusyLoading | ServerErrorKind::ReadOnly | ServerErrorKind::MasterDown,
-        ) => true,
-        ErrorKind::AuthenticationFailed
-        | ErrorKind::Server(_)
-        | ErrorKind::UnexpectedReturnType => false,
-        ErrorKind::Extension => error.code() == Some("BUSY"),
-        _ => true,
-    }
-}
-
-/// Redis's own messages quote keys, so only their codes are kept.
-pub(super) fn store_error(error: &RedisError) -> StoreError {
-    let reason = match (error.kind(), error.code()) {
-        (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => {
-            "Redis did not accept the credentials: check the user and password in the URL".into()
+    /// Checks that we are talking to primaries, and acts if they are not the ones that we knew.
+    pub(super) async fn identify(&self, connection: &mut Connection) -> RedisResult<()> {
+        let answer = connection.run(redis::cmd("INFO").arg("server").arg("replication")).await?;
+        let (addresses, reports): (Vec<String>, Vec<String>) = match answer {
+            Value::Map(_) => from_redis_value::<Vec<(String, String)>>(answer)?.into_iter().unzip(),
+            single => (Vec::new(), vec![from_redis_value(single)?]),
+        };
+        let primaries: Vec<_> = reports.into_iter().map(Info).collect();
+        for info in &primaries {
+            let mode = info.field("redis_mode").or(info.field("server_mode"));
+            if mode == Some("cluster") && !self.topology.is_cluster() {
+                return Err(not_standalone());
+            }
+            if info.field("role") == Some("slave") {
+                return Err(io::Error::other(
+                    "the server is a replica, and the cache needs the primary",
+                )
+                .into());
+            }
         }
-        (_, Some("NOPERM")) => "the Redis user lacks a permission (NOPERM): grant the commands, keys and channel that the docs list".into(),
-        (_, Some(code)) => format!("Redis answered {code}"),
-        (ErrorKind::Io, _) => format!("Redis is unreachable: {error}"),
-        _ => format!("Redis failed: {}", error.category()),
-    };
-    if is_outage(error) { StoreError::unreachable(reason) } else { StoreError::refused(reason) }
+        self.topology.learn(&addresses);
+        if let Some(doubt) = self.failovers.compare(&primaries) {
+            self.era.fetch_add(1, SeqCst);
+            if let Some(listener) = self.listener.get() {
+                listener.failed_over(&self.failovers.caches_in(doubt));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn not_standalone() -> redis::RedisError {
+    misconfigured(
+        "the server is a node of a cluster: use `redis_cluster`, from the `cluster` feature",
+    )
 }

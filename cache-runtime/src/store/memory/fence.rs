@@ -1,0 +1,63 @@
+//! Lets a caller that holds a value learn whether its key has been written since.
+
+use super::{Memory, State};
+use crate::key::Key;
+use crate::store::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// Broken by the next put, evict or clear of its key that this process makes or hears of.
+pub(crate) struct Fence {
+    memory: Arc<Memory>,
+    key: Key,
+    is_broken: Arc<AtomicBool>,
+}
+
+/// The fences on one key. Unlisting them breaks them.
+#[derive(Default)]
+pub(super) struct Fences {
+    count: usize,
+    is_broken: Arc<AtomicBool>,
+}
+
+impl Drop for Fences {
+    fn drop(&mut self) {
+        self.is_broken.store(true, SeqCst);
+    }
+}
+
+impl Memory {
+    pub(crate) fn fence(self: &Arc<Self>, key: &Key) -> Fence {
+        let mut state = self.state.lock();
+        let fences = state.fences.entry(key.clone()).or_default();
+        fences.count += 1;
+        Fence { memory: self.clone(), key: key.clone(), is_broken: fences.is_broken.clone() }
+    }
+}
+
+impl Fence {
+    pub(crate) fn stands(&self) -> bool {
+        !self.is_broken.load(SeqCst)
+    }
+
+    /// Stores a near copy of what was read behind this fence, unless it has been written since.
+    pub(crate) fn copy(&self, format: u64, entry: Entry) {
+        let weight = self.memory.weigh(&entry.payload);
+        let state = &mut *self.memory.state.lock();
+        if self.stands() {
+            self.memory.insert(state, &self.key, format, entry, weight);
+        }
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        let State { fences, .. } = &mut *self.memory.state.lock();
+        if let Some(listed) = fences.get_mut(&self.key).filter(|_| self.stands()) {
+            listed.count -= 1;
+            if listed.count == 0 {
+                fences.remove(&self.key);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The writes made inside one `transaction` scope, held back until it ends.
+
+use super::pending::Pending;
+use super::single::{Subject, Write};
+use crate::access::Access;
+use crate::context::Context;
+use crate::store::{Address, Eviction};
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// Past this many writes, the caches of further ones are cleared instead.
+const MAX_WRITES: usize = 10_000;
+
+pub(crate) struct Transaction {
+    outer: Option<Arc<Self>>,
+    /// `None` once it has ended.
+    log: Mutex<Option<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    writes: Vec<Write>,
+    /// One clear for each cache that was written past the limit.
+    overflow: Vec<Write>,
+    /// What reads must skip.
+    written: HashSet<Eviction>,
+}
+
+impl Log {
+    fn note(&mut self, write: &Write) {
+        let mut eviction = write.removal().eviction();
+        if self.written.len() >= MAX_WRITES {
+            eviction.key = None;
+        }
+        self.written.insert(eviction);
+    }
+
+    fn push(&mut self, mut write: Write) {
+        self.note(&write);
+        if self.writes.len() < MAX_WRITES {
+            return self.writes.push(write);
+        }
+        write.become_eviction();
+        write.subject = Subject::All;
+        let is_same = |known: &Write| Arc::ptr_eq(&known.binding.cache, &write.binding.cache);
+        if !self.overflow.iter().any(is_same) {
+            self.overflow.push(write);
+        }
+    }
+}
+
+impl Transaction {
+    pub(crate) fn begin(context: &mut Context) -> Open {
+        let outer = context.transaction.take();
+        let transaction = Arc::new(Self { outer, log: Mutex::new(Some(Log::default())) });
+        Open(context.transaction.insert(transaction).clone())
+    }
+
+    /// Whether a read of `address` must skip the cache.
+    pub(crate) fn covers(&self, address: &Address) -> bool {
+        let is_written =
+            |log: &Log| Eviction::reaching(address).any(|own| log.written.contains(&own));
+        self.log.lock().as_ref().is_some_and(is_written)
+            || self.outer.as_ref().is_some_and(|outer| outer.covers(address))
+    }
+
+    /// Makes reads skip the key of a write whose body is about to run.
+    pub(super) fn foresee(&self, write: &Write) {
+        if let Some(log) = &mut *self.log.lock()
+            && !matches!(write.subject, Subject::Unknown)
+        {
+            log.note(write);
+        }
+    }
+
+    /// Empties `writes` into the log, unless the transaction has ended.
+    pub(super) fn take(&self, writes: &mut Vec<Write>) {
+        if let Some(log) = &mut *self.log.lock() {
+            writes.drain(..).for_each(|write| log.push(write));
+        }
+    }
+
+    pub(crate) fn evict_at_end(&self, access: &Access) {
+        let mut write = Write::evict(None, access.binding.clone());
+        write.subject = Subject::Key(access.slot.address.key.clone(), 0);
+        self.take(&mut vec![write]);
+    }
+
+    fn close(&self, may_store: bool) -> Pending {
+        let Log { mut writes, overflow, .. } = self.log.lock().take().unwrap_or_default();
+        // Twice over: a cache that is built from another must also be cleared after it.
+        writes.extend(overflow.iter().map(Write::as_eviction));
+        writes.extend(overflow);
+        if !may_store || self.outer.is_some() {
+            writes.iter_mut().for_each(Write::become_eviction);
+        }
+        // An inner scope may be a commit of its own or a savepoint, so it evicts at both ends.
+        if let Some(outer) = &self.outer {
+            outer.take(&mut writes.iter().map(Write::as_eviction).collect());
+        }
+        Pending::uncommitted(writes)
+    }
+}
+
+/// Dropping it evicts all that was written.
+pub(crate) struct Open(Arc<Transaction>);
+
+impl Open {
+    pub(crate) async fn end(self, committed: bool) {
+        Box::pin(self.0.close(committed).apply()).await;
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        drop(self.0.close(false));
+    }
+}
