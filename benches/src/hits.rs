@@ -1,21 +1,48 @@
 //! `cargo bench` runs every group; `cargo bench --bench hits -- memory` runs one.
 
 mod memory;
+mod near;
+mod outage;
 mod redis;
 mod rounds;
 
+use cache_tests::server::Server;
+use std::process::Command;
+
+/// Where `cached` looks for its server, and how each group is told of its own.
+const URL_VARIABLE: &str = "CACHED_REDIS_CONNECTION_STRING";
+const CHILD: &str = "child";
+
+/// A name, and what measures it, given a Redis URL.
+type Group = (&'static str, fn(&str));
+
+const GROUPS: &[Group] = &[
+    ("memory", |_| memory::measure()),
+    ("redis", redis::measure),
+    ("near", near::measure),
+    ("outage", |_| outage::measure()),
+];
+
 fn main() {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let wants = |group: &str| chosen.is_empty() || chosen.iter().any(|word| word == group);
-    if let Ok(url) = std::env::var(redis::URL_VARIABLE)
-        && chosen == [redis::CHILD]
-    {
-        return redis::measure(&url);
-    }
-    if wants("memory") {
-        memory::measure();
-    }
-    if wants("redis") {
-        redis::measure_in_child();
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let groups =
+        GROUPS.iter().filter(|(name, _)| words.is_empty() || words.iter().any(|word| word == name));
+    let url = || std::env::var(URL_VARIABLE).unwrap();
+    match words.first().map(String::as_str) {
+        Some(near::READER) => near::read(&url()),
+        Some(CHILD) => groups.for_each(|(_, measure)| measure(&url())),
+        // A process installs one manager, so each group gets a process.
+        _ => groups.for_each(|(name, _)| {
+            let server = Server::start();
+            let mut child = Command::new(std::env::current_exe().unwrap());
+            assert!(
+                child
+                    .args([CHILD, name])
+                    .env(URL_VARIABLE, server.url())
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }),
     }
 }

@@ -50,12 +50,12 @@ async fn with_moka(id: u64) -> Option<u64> {
     CACHE.get_with(id, async { load(id) }).await
 }
 
-fn block_on<F: Future>(future: F) -> F::Output {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
 
 /// Nanoseconds per call, with one thread for each list of keys.
-fn time(keys: &[Vec<u64>], call: impl AsyncFn(u64) -> Option<u64> + Sync) -> f64 {
+pub fn time(keys: &[Vec<u64>], call: impl AsyncFn(u64) -> Option<u64> + Sync) -> f64 {
     let start_line = Barrier::new(keys.len());
     let run = |keys: &[u64]| {
         block_on(async {

@@ -2,16 +2,12 @@
 
 use crate::rounds::medians;
 use cache_runtime::{CacheManager, cacheable};
-use cache_tests::server::Server;
 use cached::macros::concurrent_cached;
 use serde::{Deserialize, Serialize};
-use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use tokio::runtime::Runtime;
 
-pub const URL_VARIABLE: &str = "CACHED_REDIS_CONNECTION_STRING";
-pub const CHILD: &str = "redis-child";
 const KEYS: u64 = 10_000;
 const ROUND: Duration = Duration::from_millis(400);
 
@@ -68,16 +64,6 @@ where
     let tasks: Vec<_> = (0..callers).map(|number| runtime.spawn(caller(number))).collect();
     let calls: u64 = tasks.into_iter().map(|task| runtime.block_on(task).unwrap()).sum();
     calls as f64 / start.elapsed().as_secs_f64() / 1000.0
-}
-
-/// `cached` takes its server from the environment, and a process installs one manager.
-pub fn measure_in_child() {
-    let server = Server::start();
-    let child = Command::new(std::env::current_exe().unwrap())
-        .arg(CHILD)
-        .env(URL_VARIABLE, server.url())
-        .status();
-    assert!(child.unwrap().success());
 }
 
 pub fn measure(url: &str) {

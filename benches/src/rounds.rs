@@ -15,3 +15,10 @@ pub fn medians<const N: usize>(contenders: [&dyn Fn() -> f64; N]) -> [f64; N] {
         samples[1 + ROUNDS / 2]
     })
 }
+
+/// The median, the 99th percentile and the most.
+pub fn percentiles(mut samples: Vec<std::time::Duration>) -> String {
+    samples.sort();
+    let at = |percent: usize| samples[(samples.len() - 1) * percent / 100];
+    format!("p50 {:.1?}, p99 {:.1?}, most {:.1?}", at(50), at(99), at(100))
+}

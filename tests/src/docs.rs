@@ -10,5 +10,6 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     attributes: "docs/attributes.md",
+    consistency: "docs/consistency.md",
     configuration: "docs/configuration.md",
 }

@@ -49,6 +49,15 @@ async fn two_targets(id: u8) {}
 #[cache_put(name = "a")]
 async fn stacked_put_without_key(id: u8) -> u8 { id }
 
+#[cacheable(name = "both", soft_timeout = "1s", logical_expire)]
+async fn waits_and_does_not(id: u64) -> u64 { id }
+
+#[cacheable(name = "managed", local_ttl = "5s")]
+async fn with_a_managers_setting(id: u64) -> u64 { id }
+
+#[cacheable(name = "shed", fallback = "result.clone()")]
+async fn falls_back_on_its_result(id: u64) -> u64 { id }
+
 fn main() {
     let _ = (misspelt(1), from_spring(1), no_name(1), no_target(1), stacked_put_without_key(1));
 }

@@ -128,6 +128,17 @@ impl papaya::Equivalent<Key> for KeyRef<'_> {
     }
 }
 
+/// A [`KeyRef::Number`], hashed alike.
+#[derive(Hash)]
+pub(crate) struct Number(pub(crate) u64);
+
+impl papaya::Equivalent<Key> for Number {
+    #[inline]
+    fn equivalent(&self, key: &Key) -> bool {
+        matches!(key.0, Spelling::Number(theirs) if theirs == self.0)
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {

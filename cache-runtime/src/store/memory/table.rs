@@ -1,7 +1,7 @@
 //! Lock-free tables that hold keys and typed values inline, one table per cached type.
 
 use crate::clock::Timestamp;
-use crate::key::{Key, KeyRef};
+use crate::key::{Key, KeyRef, Number};
 use crate::store::Life;
 use crate::value::{Answer, LocalValue, Object, ValueType};
 use foldhash::fast::RandomState;
@@ -73,7 +73,11 @@ impl<T> Table<T> {
         key: KeyRef<'_>,
         guard: &'g LocalGuard<'_>,
     ) -> Option<&'g (Meta, Option<T>)> {
-        self.entries.get(&key, guard)
+        // A lookup of its own for numbers, which then never pass through memory.
+        match key {
+            KeyRef::Number(number) => self.entries.get(&Number(number), guard),
+            text => self.entries.get(&text, guard),
+        }
     }
 }
 
