@@ -1,5 +1,6 @@
 //! `cargo bench` runs every group; `cargo bench --bench hits -- memory` runs one.
 
+mod defences;
 mod memory;
 mod near;
 mod outage;
@@ -21,6 +22,7 @@ const GROUPS: &[Group] = &[
     ("redis", redis::measure),
     ("near", near::measure),
     ("outage", |_| outage::measure()),
+    ("defences", defences::measure),
 ];
 
 fn main() {

@@ -14,20 +14,38 @@ enum Jitter {
 
 /// The call on a `CacheConfig` or a `Write` that applies a literal option.
 pub fn call(method: &Ident, literal: &Lit) -> syn::Result<TokenStream> {
-    let call = match literal {
-        Lit::Str(text) => literal_duration(method, &text.value()),
+    parse_quoted(&method.to_string(), literal, |text| literal_duration(method, text))
+}
+
+/// A rate limit's `per`.
+pub fn window(literal: &Lit) -> syn::Result<TokenStream> {
+    parse_quoted("per", literal, |text| match duration(text)? {
+        Duration::ZERO => {
+            Err("a window of zero would limit nothing: write at least \"1ms\"".into())
+        }
+        window => Ok(spell(window)),
+    })
+}
+
+fn parse_quoted(
+    option: &str,
+    literal: &Lit,
+    parse: impl FnOnce(&str) -> Result<TokenStream, String>,
+) -> syn::Result<TokenStream> {
+    let parsed = match literal {
+        Lit::Str(text) => parse(&text.value()),
         other => {
             let typed = other.to_token_stream().to_string();
             let number = typed.trim_end_matches(char::is_alphabetic);
             let example = match &typed[number.len()..] {
-                "" if method == "jitter" => "20%".into(),
+                "" if option == "jitter" => "20%".into(),
                 "" => format!("{number}s"),
                 _ => typed.clone(),
             };
-            Err(format!("`{method}` is quoted and has a unit, as in `{method} = \"{example}\"`"))
+            Err(format!("`{option}` is quoted and has a unit, as in `{option} = \"{example}\"`"))
         }
     };
-    call.map_err(|problem| syn::Error::new(literal.span(), problem))
+    parsed.map_err(|problem| syn::Error::new(literal.span(), problem))
 }
 
 fn literal_duration(method: &Ident, text: &str) -> Result<TokenStream, String> {

@@ -11,6 +11,7 @@ pub fn parse(option: &str, value: &Expr) -> Result<Expr> {
     let Some(literal) = quoted(value) else { return Ok(value.clone()) };
     let text = literal.value();
     let refuse = |problem: String| Err(Error::new(literal.span(), problem));
+    let is_key = matches!(option, "key" | "tags");
     let is_plain = !text.contains('"');
     if is_plain && text.contains('#') && !text.contains("r#") {
         return refuse(format!(
@@ -20,20 +21,26 @@ pub fn parse(option: &str, value: &Expr) -> Result<Expr> {
                 .replace(" != null", ".is_some()")
         ));
     }
-    if let Some(parts) = template_parts(&text).filter(|_| is_plain && option == "key") {
+    if let Some(parts) = template_parts(&text).filter(|_| is_plain && is_key && !text.contains('|'))
+    {
         return refuse(format!(
-            "a key is an expression, not a template: write `key = ({})`",
-            parts.join(", ")
+            "a key is an expression, not a template: write `{}`",
+            spelled(option, &format!("({})", parts.join(", ")))
         ));
     }
     literal.parse().or_else(|_| {
-        let hint = if option == "key" {
-            format!("; for constant text, write `key = ({text:?})`")
+        let hint = if is_key {
+            format!("; for constant text, write `{}`", spelled(option, &format!("({text:?})")))
         } else {
             String::new()
         };
         refuse(format!("a quoted `{option}` must be a Rust expression{hint}"))
     })
+}
+
+/// How `option` is given the one `value`.
+pub fn spelled(option: &str, value: &str) -> String {
+    if option == "tags" { format!("tags = [{value}]") } else { format!("{option} = {value}") }
 }
 
 /// The pieces of text such as `user:{id}`, as the elements of a tuple.

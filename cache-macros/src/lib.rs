@@ -1,6 +1,6 @@
 //! The attributes of `cache-runtime`. Depend on that crate, which re-exports them.
 //!
-//! An attribute is parsed (`options`, `operation`), checked against its function (`validate`) and
+//! An attribute is parsed (`options`, `operation`), checked (`rules`, `validate`) and
 //! turned into calls to the runtime (`expand`). No caching policy lives here.
 
 #![warn(missing_docs)]
@@ -9,8 +9,10 @@ mod duration;
 mod expand;
 mod expression;
 mod function;
+mod list;
 mod operation;
 mod options;
+mod rules;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -51,6 +53,8 @@ use proc_macro::TokenStream;
 /// | `condition` | false: run the body, leave the cache alone | true |
 /// | `unless` | true of `result`: do not store | false |
 /// | `guard` | false: return absent, touching neither cache nor body | true |
+/// | `bloom` | on a miss, ask the cache's Bloom filter before the body | off |
+/// | `tags` | a list of expressions over the arguments, for `#[cache_evict(tags)]` | none |
 /// | `fallback` | what to return instead of queueing when the cache is at `max_loads` | queue |
 /// | `version` | an entry of another version is a miss | 0 |
 /// | `local` | never sent to Redis, so `T` needs no serde | off |
@@ -75,7 +79,7 @@ pub fn cacheable(options: TokenStream, function: TokenStream) -> TokenStream {
 /// }
 /// ```
 ///
-/// It needs `name` and `key`, and takes `condition`, `unless`, `ttl`, `jitter`, `null_ttl`,
+/// It needs `name` and `key`, and takes `condition`, `unless`, `tags`, `ttl`, `jitter`, `null_ttl`,
 /// `stale_ttl`, `version`, `local`, `manager` and `crate`. Its expressions may use `result`.
 #[proc_macro_attribute]
 pub fn cache_put(options: TokenStream, function: TokenStream) -> TokenStream {
@@ -96,7 +100,7 @@ pub fn cache_put(options: TokenStream, function: TokenStream) -> TokenStream {
 /// | option | meaning |
 /// |---|---|
 /// | `name` | the cache, or a list of caches |
-/// | `key` or `all_entries` | what to evict; `key` may use `result` |
+/// | `key`, `keys`, `tags` or `all_entries` | what to evict; may use `result`. Beside `keys`, `key` is a closure of one element |
 /// | `condition` | false: do not evict; may use `result` |
 /// | `before_invocation` | evict before the body instead |
 /// | `on_error` | evict after `Err` too |
@@ -105,4 +109,52 @@ pub fn cache_put(options: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn cache_evict(options: TokenStream, function: TokenStream) -> TokenStream {
     stack::expand(Kind::Evict, options.into(), function.into()).into()
+}
+
+/// Caches each entry of the map that an async function returns for a list of keys.
+///
+/// The body sees only the missing keys, once each, and does not run if there are none. Keys that it
+/// leaves out are stored as absent. The entries are the ones that `#[cacheable]` uses, and settings
+/// that it leaves out come from there.
+///
+/// ```
+/// # use cache_runtime::cacheable_many;
+/// # use std::collections::HashMap;
+/// #[cacheable_many(name = "prices", keys = "ids", sync)]
+/// async fn prices(ids: &[u64]) -> std::io::Result<HashMap<u64, u32>> {
+///     Ok(ids.iter().map(|id| (*id, 250)).collect()) // WHERE id = ANY($1)
+/// }
+/// ```
+///
+/// `key` and `guard` are closures of one borrowed element, as in `key = "|id| (self.tenant, id)"`.
+/// It also takes `ttl`, `jitter`, `null_ttl`, `sync`, `stale_if_error`, `stale_ttl`, `bloom`, `tags`,
+/// `condition`, `version`, `local`, `manager` and `crate`.
+#[proc_macro_attribute]
+pub fn cacheable_many(options: TokenStream, function: TokenStream) -> TokenStream {
+    stack::expand(Kind::Batch, options.into(), function.into()).into()
+}
+
+/// Returns `Err(E::from(RateLimited))` to calls past `permits` in each window of `per`.
+///
+/// It counts across processes on Redis, and in each process without Redis or during an outage.
+/// Stacked with caching attributes it comes first, and so counts hits too.
+///
+/// ```
+/// # use cache_runtime::{RateLimited, rate_limit};
+/// #[rate_limit(permits = 100, per = "1s", key = "client")]
+/// async fn search(client: &str, text: &str) -> Result<Vec<u64>, RateLimited> {
+///     Ok(Vec::new()) // the query
+/// }
+/// ```
+///
+/// | option | meaning | default |
+/// |---|---|---|
+/// | `permits`, `per` | literals, or expressions of `u32` and `Duration` | required |
+/// | `key` | who is counted | all callers together |
+/// | `name` | functions with one name and rate share their counts | the function's path |
+/// | `condition` | false: the call is not counted | true |
+/// | `manager`, `crate` | as for `#[cacheable]` | |
+#[proc_macro_attribute]
+pub fn rate_limit(options: TokenStream, function: TokenStream) -> TokenStream {
+    stack::expand(Kind::Limit, options.into(), function.into()).into()
 }

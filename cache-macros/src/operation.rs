@@ -1,8 +1,8 @@
 //! One attribute's options, typed and checked against each other.
 
-use crate::duration;
 use crate::expression::{self, mention};
 use crate::options::{Kind, Options, quoted, ungroup};
+use crate::{duration, list};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{Error, Expr, ExprLit, Ident, Path, Result};
@@ -14,7 +14,10 @@ pub struct Operation {
     pub span: Span,
     pub name: Expr,
     pub key: Option<Expr>,
-    pub key_is_quoted: bool,
+    pub keys: Option<Expr>,
+    pub tags: Option<Expr>,
+    /// The keys and tags that were quoted, with their option's name.
+    pub quoted: Vec<(&'static str, Expr)>,
     pub condition: Option<Expr>,
     pub unless: Option<Expr>,
     pub guard: Option<Expr>,
@@ -27,6 +30,9 @@ pub struct Operation {
     pub computed: Vec<(Ident, Expr)>,
     /// Calls on the runtime's `Write`.
     pub timing: Vec<TokenStream>,
+    /// A rate limit's permits and window.
+    pub rate: Option<TokenStream>,
+    pub bloom: Option<Span>,
     pub local: bool,
     pub all_entries: bool,
     pub on_error: bool,
@@ -34,7 +40,7 @@ pub struct Operation {
     pub background: Option<Span>,
 }
 
-pub fn uses_result(expression: &Expr) -> bool {
+pub fn uses_result(expression: &dyn quote::ToTokens) -> bool {
     mention(expression, "result").is_some()
 }
 
@@ -44,18 +50,33 @@ impl Operation {
         let options = Options::parse(kind, tokens)?;
         let expression =
             |name| options.value(name).map(|value| expression::parse(name, value)).transpose();
-        let Some(name) = options.value("name") else {
-            return Err(Error::new(
-                span,
-                format!("name the cache, as in `#[{}(name = \"products\")]`", kind.name()),
-            ));
+        let list = |name| options.value(name).map(|value| list::parse(name, value)).transpose();
+        let quoted_in = |name| {
+            options
+                .value(name)
+                .map(list::quoted_parts)
+                .into_iter()
+                .flatten()
+                .map(move |part| (name, part))
+        };
+        let names = match options.value("name") {
+            Some(name) => names(name)?,
+            None if kind == Kind::Limit => vec![syn::parse_quote!("")],
+            None => {
+                return Err(Error::new(
+                    span,
+                    format!("name the cache, as in `#[{}(name = \"products\")]`", kind.name()),
+                ));
+            }
         };
         let mut operation = Self {
             kind,
             span,
-            name: name.clone(),
+            name: names[0].clone(),
             key: expression("key")?,
-            key_is_quoted: options.value("key").and_then(quoted).is_some(),
+            keys: expression("keys")?,
+            tags: list("tags")?,
+            quoted: ["key", "keys", "tags"].into_iter().flat_map(quoted_in).collect(),
             condition: expression("condition")?,
             unless: expression("unless")?,
             guard: expression("guard")?,
@@ -65,6 +86,8 @@ impl Operation {
             literals: Vec::new(),
             computed: Vec::new(),
             timing: Vec::new(),
+            rate: (kind == Kind::Limit).then(|| rate(span, &options)).transpose()?,
+            bloom: options.flag("bloom")?,
             local: options.flag("local")?.is_some(),
             all_entries: options.flag("all_entries")?.is_some(),
             on_error: options.flag("on_error")?.is_some(),
@@ -75,13 +98,16 @@ impl Operation {
         operation.read_switches(&options)?;
         operation.check_target(&options)?;
         operation.check_uses_of_result(&options)?;
-        Ok(names(name)?.into_iter().map(|name| Self { name, ..operation.clone() }).collect())
+        Ok(names.into_iter().map(|name| Self { name, ..operation.clone() }).collect())
     }
 
     /// The expressions that may use `result`.
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         let computed = self.computed.iter().map(|(_, value)| value);
-        [&self.condition, &self.unless, &self.key].into_iter().flatten().chain(computed)
+        [&self.condition, &self.unless, &self.key, &self.keys, &self.tags]
+            .into_iter()
+            .flatten()
+            .chain(computed)
     }
 
     fn read_durations(&mut self, options: &Options) -> Result<()> {
@@ -141,6 +167,10 @@ impl Operation {
     }
 
     fn read_switches(&mut self, options: &Options) -> Result<()> {
+        if options.span("bloom").is_some() {
+            let asks = self.bloom.is_some();
+            self.literals.push(quote!(.ask_bloom(#asks)));
+        }
         for name in ["sync", "local", "stale_if_error"]
             .into_iter()
             .filter(|name| options.span(name).is_some())
@@ -170,61 +200,29 @@ impl Operation {
         }
         Ok(())
     }
+}
 
-    fn check_target(&self, options: &Options) -> Result<()> {
-        let problem = match (self.kind, self.key.is_some(), self.all_entries) {
-            (Kind::Put, false, _) => {
-                "a put needs the key that its readers use, as in `key = \"product.id\"`"
-            }
-            (Kind::Evict, false, false) => {
-                "say what to evict: the key that its readers use, as in `key = \"id\"`, or `all_entries`"
-            }
-            (Kind::Evict, true, true) => "`all_entries` evicts every key: remove it or `key`",
-            _ => return Ok(()),
-        };
-        Err(Error::new(options.span("all_entries").unwrap_or(self.span), problem))
+fn rate(span: Span, options: &Options) -> Result<TokenStream> {
+    let (Some(permits), Some(per)) = (options.value("permits"), options.value("per")) else {
+        return Err(Error::new(
+            span,
+            "a rate limit needs both of its numbers, as in `permits = 100, per = \"1s\"`",
+        ));
+    };
+    if let Expr::Lit(ExprLit { lit, .. }) = permits
+        && !matches!(lit, syn::Lit::Int(number) if number.base10_parse::<u32>().is_ok_and(|number| number > 0))
+    {
+        return Err(Error::new(
+            lit.span(),
+            "`permits` is a whole number above zero, without quotes, as in `permits = 100`",
+        ));
     }
-
-    fn check_uses_of_result(&self, options: &Options) -> Result<()> {
-        let is_read = self.kind == Kind::Read;
-        let is_early = options.flag("before_invocation")?.is_some();
-        let early = "`before_invocation` evicts before there is a `result`: remove one of the two";
-        let rules = [
-            (
-                &self.key,
-                is_read,
-                "a reader's key is needed before there is a `result`: build it from the arguments",
-            ),
-            (
-                &self.condition,
-                is_read,
-                "`condition` is checked before there is a `result`: to decide by the result, use `unless`",
-            ),
-            (
-                &self.guard,
-                true,
-                "`guard` is checked before there is a `result`: to decide by the result, use `unless`",
-            ),
-            (
-                &self.fallback,
-                true,
-                "`fallback` stands in for the body, so there is no `result`: build it from the arguments",
-            ),
-            (&self.manager, true, "the manager is needed before there is a `result`"),
-            (&self.key, is_early, early),
-            (&self.condition, is_early, early),
-            (
-                &self.key,
-                self.on_error,
-                "with `on_error` there may be no `result`: build the key from the arguments",
-            ),
-        ];
-        for (expression, applies, problem) in rules {
-            if let Some(span) = mention(expression, "result").filter(|_| applies) {
-                return Err(Error::new(span, problem));
-            }
+    match per {
+        Expr::Lit(ExprLit { lit, .. }) => {
+            let per = duration::window(lit)?;
+            Ok(quote!(#permits, #per))
         }
-        Ok(())
+        _ => Ok(quote!(#permits, #per)),
     }
 }
 

@@ -8,38 +8,46 @@ use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Read,
+    Batch,
     Put,
     Evict,
+    Limit,
 }
 
-use Kind::{Evict, Put, Read};
+use Kind::{Batch, Evict, Limit, Put, Read};
 
-const ALL: &[Kind] = &[Read, Put, Evict];
+const ALL: &[Kind] = &[Read, Batch, Put, Evict, Limit];
+const STORING: &[Kind] = &[Read, Batch, Put];
 
 /// Each option, who takes it, and an example of its value if it needs one.
 const OPTIONS: &[(&str, &[Kind], &str)] = &[
     ("name", ALL, "\"products\""),
     ("key", ALL, "\"id\""),
+    ("keys", &[Batch, Evict], "\"ids\""),
+    ("tags", &[Read, Batch, Put, Evict], "[category]"),
     ("condition", ALL, "\"id > 0\""),
     ("manager", ALL, "self.cache"),
     ("crate", ALL, "::my_cache"),
-    ("ttl", &[Read, Put], "\"30m\""),
-    ("jitter", &[Read, Put], "\"1/3\""),
-    ("null_ttl", &[Read, Put], "\"5m\""),
-    ("stale_ttl", &[Read, Put], "\"1h\""),
+    ("ttl", STORING, "\"30m\""),
+    ("jitter", STORING, "\"1/3\""),
+    ("null_ttl", STORING, "\"5m\""),
+    ("stale_ttl", STORING, "\"1h\""),
     ("unless", &[Read, Put], "\"result.is_empty()\""),
-    ("version", &[Read, Put], "2"),
-    ("local", &[Read, Put], ""),
-    ("sync", &[Read], ""),
+    ("version", STORING, "2"),
+    ("local", STORING, ""),
+    ("sync", &[Read, Batch], ""),
     ("logical_expire", &[Read], ""),
-    ("stale_if_error", &[Read], ""),
+    ("stale_if_error", &[Read, Batch], ""),
     ("soft_timeout", &[Read], "\"100ms\""),
     ("fallback", &[Read], "\"Ok(None)\""),
-    ("guard", &[Read], "\"id > 0\""),
+    ("guard", &[Read, Batch], "\"id > 0\""),
+    ("bloom", &[Read, Batch], ""),
     ("all_entries", &[Evict], ""),
     ("before_invocation", &[Evict], ""),
     ("on_error", &[Evict], ""),
     ("again_after", &[Evict], "\"500ms\""),
+    ("permits", &[Limit], "100"),
+    ("per", &[Limit], "\"1s\""),
 ];
 
 /// What Spring calls some of them.
@@ -51,8 +59,17 @@ const SPRING: &[(&str, &str)] = &[
 ];
 
 /// Settings of a cache as a whole, which only the manager takes.
-const MANAGED: &[&str] =
-    &["capacity", "local_ttl", "outage_ttl", "lock_ttl", "lock_wait", "max_loads", "max_refreshes"];
+const MANAGED: &[&str] = &[
+    "capacity",
+    "local_ttl",
+    "outage_ttl",
+    "lock_ttl",
+    "lock_wait",
+    "max_loads",
+    "max_refreshes",
+    "max_absent_rate",
+    "copies",
+];
 
 impl Kind {
     pub fn named(name: &Ident) -> Option<Self> {
@@ -62,6 +79,8 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Read => "cacheable",
+            Batch => "cacheable_many",
+            Limit => "rate_limit",
             Put => "cache_put",
             Evict => "cache_evict",
         }

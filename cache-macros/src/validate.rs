@@ -1,17 +1,20 @@
 //! Checks the attributes against the function that they are on.
 
-use crate::expression::mention;
+use crate::expression::{mention, spelled};
 use crate::function::{Argument, Contents, Function, bare, first_parameter};
 use crate::operation::Operation;
 use crate::options::{Kind, nearest};
 use syn::{Error, Expr, GenericParam, Result, Type};
 
 pub fn check(function: &Function, operation: &Operation) -> Result<()> {
-    check_output(function, operation.kind)?;
-    match &operation.key {
-        None if operation.kind == Kind::Read => check_default_key(function, operation)?,
-        Some(key) if operation.key_is_quoted => check_quoted_key(function, key)?,
-        _ => {}
+    if operation.kind != Kind::Limit {
+        check_output(function, operation.kind)?;
+    }
+    if operation.kind == Kind::Read && operation.key.is_none() {
+        check_default_key(function, operation)?;
+    }
+    for (option, key) in &operation.quoted {
+        check_quoted_key(function, option, key)?;
     }
     if function.variables().any(|(name, _)| name == "result")
         && let Some(span) =
@@ -70,7 +73,7 @@ fn check_default_key(function: &Function, operation: &Operation) -> Result<()> {
 }
 
 /// A quoted word that names no argument is a typo, or was meant as text.
-fn check_quoted_key(function: &Function, key: &Expr) -> Result<()> {
+fn check_quoted_key(function: &Function, option: &str, key: &Expr) -> Result<()> {
     let Expr::Path(path) = key else { return Ok(()) };
     let Some(ident) = path.path.get_ident() else { return Ok(()) };
     let (word, names) = (
@@ -81,12 +84,15 @@ fn check_quoted_key(function: &Function, key: &Expr) -> Result<()> {
         return Ok(());
     }
     let fix = match nearest(&word, names.iter().map(String::as_str)) {
-        Some(meant) => format!("did you mean `key = \"{meant}\"`?"),
+        Some(meant) => format!("did you mean `{}`?", spelled(option, &format!("\"{meant}\""))),
         None if names.iter().any(|name| name.starts_with("__arg")) => {
             "`#[async_trait]` hides the names in a pattern, so take the argument whole".into()
         }
         None => {
-            format!("a quoted key is an expression; for constant text, write `key = (\"{word}\")`")
+            format!(
+                "a quoted key is an expression; for constant text, write `{}`",
+                spelled(option, &format!("(\"{word}\")"))
+            )
         }
     };
     Err(Error::new(ident.span(), format!("no argument is named `{word}`: {fix}")))

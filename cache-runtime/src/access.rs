@@ -10,18 +10,25 @@ use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::memory::Fence;
 use crate::store::{
-    Address, Claim, Content, Entry, Lease, Life, Payload, Purpose, Stamp, StoreError, Token,
+    Address, Change, Claim, Content, Entry, Lease, Life, Payload, Purpose, Snapshot, Stamp, Store,
+    StoreError, StoreFuture, Token,
 };
 use crate::value::{self, Answer, ValueType};
+use futures_util::future::{join, try_join, try_join_all};
 use std::sync::Arc;
 use std::time::Duration;
+
+/// How long a new tag's stamp waits for the first entry that is made under it.
+const NEW_TAG_LIFE: Duration = Duration::from_mins(10);
 
 /// One caller's use of one key, with one type.
 pub(crate) struct Access {
     pub(crate) binding: Arc<Binding>,
     pub(crate) slot: Slot,
     pub(crate) value_type: &'static ValueType,
-    format: u64,
+    pub(crate) tags: Vec<Key>,
+    /// Without the tags' stamps.
+    pub(crate) format: u64,
 }
 
 /// What of a record is valid for this caller now.
@@ -39,7 +46,8 @@ pub(crate) struct View {
 #[derive(Default)]
 pub(crate) struct Basis {
     revision: Vec<u8>,
-    stamp: Option<Token>,
+    /// The cache's stamp and the digest of the tags', unless one is missing.
+    pub(crate) stamps: Option<(Token, u64)>,
 }
 
 impl Binding {
@@ -54,6 +62,7 @@ impl Access {
         value_type: &'static ValueType,
         key: Key,
         key_kind: u64,
+        tags: &[Key],
     ) -> Self {
         let address = Address { cache: binding.cache.name.clone(), key };
         Self {
@@ -61,39 +70,94 @@ impl Access {
             format: value::format(value_type.digest(), key_kind, binding.policy.version),
             binding,
             value_type,
+            tags: tags.to_vec(),
         }
     }
 
     pub(crate) async fn look(&self) -> Result<View, StoreError> {
-        let Slot { cache, address, tier } = &self.slot;
-        let shared = cache.shared_on(*tier);
-        let failovers = shared.map(|shared| shared.failovers());
-        if let Some(shared) = shared {
-            cache.releases.settled(&address.key).await;
-            if !shared.may_read(address).await {
+        let snapshot =
+            Self::read([self], |store| store.read(&self.slot.address, &self.tags)).await?;
+        Ok(self.judge(snapshot))
+    }
+
+    /// [`look`](Self::look) in one request, for accesses that differ only in their keys.
+    pub(crate) async fn look_many(all: &[&Self]) -> Result<Vec<View>, StoreError> {
+        let addresses: Vec<_> = all.iter().map(|access| &access.slot.address).collect();
+        let snapshots = Self::read(all, |store| store.read_many(&addresses, &all[0].tags)).await?;
+        Ok(all.iter().zip(snapshots).map(|(access, snapshot)| access.judge(snapshot)).collect())
+    }
+
+    /// Runs a read, unless the store's answer could be one that this process knows to be old.
+    async fn read<'a, T>(
+        all: impl AsRef<[&'a Self]>,
+        read: impl FnOnce(&'a dyn Store) -> StoreFuture<'a, T>,
+    ) -> Result<T, StoreError> {
+        let Slot { cache, tier, .. } = &all.as_ref()[0].slot;
+        let Some(shared) = cache.shared_on(*tier) else { return cache.call(*tier, read).await };
+        let failovers = shared.failovers();
+        for &Self { slot, tags, .. } in all.as_ref() {
+            cache.releases.settled(&slot.address.key).await;
+            if !shared.may_read(&slot.address, tags).await {
                 return Err(StoreError::refused("an eviction of this key is pending"));
             }
         }
-        let snapshot = self.slot.call(|store, address| store.read(address)).await?;
-        if shared.map(|shared| shared.failovers()) != failovers {
+        let answer = cache.call(*tier, read).await?;
+        if shared.failovers() != failovers {
             return Err(StoreError::refused("the answer may be from a server that lost evictions"));
         }
+        Ok(answer)
+    }
+
+    fn judge(&self, snapshot: Snapshot) -> View {
         let now = self.slot.now();
-        let basis = Basis { revision: snapshot.revision, stamp: snapshot.stamp };
-        let mut view = View { now, basis, ..View::default() };
-        match snapshot.record {
-            None if *tier == Tier::Shared && !view.basis.revision.is_empty() => {
+        let stamps = snapshot.stamp.zip(value::tag_digest(snapshot.tags.into_iter()));
+        let mut view =
+            View { now, basis: Basis { revision: snapshot.revision, stamps }, ..View::default() };
+        match (snapshot.record, stamps) {
+            (None, _) if self.slot.tier == Tier::Shared && !view.basis.revision.is_empty() => {
                 view.defect = Some(Event::DecodeFailure);
             }
-            None => {}
-            Some(record) if Some(record.stamp) != snapshot.stamp => {}
-            Some(record) if record.format != self.format => view.defect = Some(Event::Mismatch),
-            Some(record) => {
-                view.entry = record.entry.filter(|entry| now < entry.life.expires_at);
-                view.lease = record.lease.filter(|lease| now < lease.until);
+            (Some(record), Some((stamp, tags))) if record.stamp == stamp => {
+                if record.format == self.format ^ tags {
+                    view.entry = record.entry.filter(|entry| now < entry.life.expires_at);
+                    view.lease = record.lease.filter(|lease| now < lease.until);
+                } else if self.tags.is_empty() {
+                    view.defect = Some(Event::Mismatch);
+                }
             }
+            _ => {}
         }
-        Ok(view)
+        view
+    }
+
+    /// Creates the stamps that are missing, for [`Basis::stamps`].
+    pub(crate) async fn stamps(&self) -> Result<(Token, u64), StoreError> {
+        let own = self.slot.call(|store, address| store.stamp(address.cache(), Stamp::Entries));
+        let (own, tags) =
+            try_join(own, self.keep_tags(self.slot.now().after(NEW_TAG_LIFE))).await?;
+        Ok((own, value::tag_digest(tags.into_iter().map(Some)).unwrap_or_default()))
+    }
+
+    async fn keep_tags(&self, until: Timestamp) -> Result<Vec<Token>, StoreError> {
+        let keep = |tag| {
+            self.slot.call(move |store, address| store.tag_stamp(address.cache(), tag, until))
+        };
+        try_join_all(self.tags.iter().map(keep)).await
+    }
+
+    /// Ends `hold` by storing `entry`, and makes the tags' stamps outlive it. False if the lease was lost.
+    pub(crate) async fn store(
+        &self,
+        hold: Hold,
+        entry: Entry,
+        change: fn(Entry) -> Change,
+    ) -> bool {
+        let keep_tags = self.keep_tags(entry.life.expires_at);
+        let stored = join(hold.finish(change(entry)), keep_tags).await.0;
+        if !stored {
+            self.slot.count(Event::RefusedStore);
+        }
+        stored
     }
 
     /// `None` if the payload does not hold this caller's type.
@@ -116,18 +180,20 @@ impl Access {
         keep: Option<Life>,
         purpose: Purpose,
     ) -> Result<Option<Hold>, StoreError> {
-        let stamp = match basis.stamp {
-            Some(stamp) => stamp,
-            None => {
-                self.slot
-                    .call(|store, address| store.stamp(address.cache(), Stamp::Entries))
-                    .await?
-            }
+        let (stamp, tags) = match basis.stamps {
+            Some(stamps) => stamps,
+            None => self.stamps().await?,
         };
         let (slot, lock_ttl) = (self.slot.clone(), self.binding.policy.lock_ttl);
         let until = slot.now().after(lock_ttl);
-        let claim =
-            Claim { revision: basis.revision, stamp, format: self.format, keep, purpose, until };
+        let claim = Claim {
+            revision: basis.revision,
+            stamp,
+            format: self.format ^ tags,
+            keep,
+            purpose,
+            until,
+        };
         // A lease granted to a caller that has gone must still be given up, or others wait on it.
         Uncancellable::new(async move {
             let token = slot.call(|store, address| store.lease(address, claim)).await?;
@@ -136,16 +202,11 @@ impl Access {
         .await
     }
 
-    /// `None` if the answer is not to be stored. One that `is_makeshift` lasts as an outage's copies do.
-    pub(crate) fn entry(
-        &self,
-        answer: &Answer,
-        lifetimes: &Lifetimes,
-        is_makeshift: bool,
-    ) -> Option<Entry> {
+    /// `None` if the answer is not to be stored.
+    pub(crate) fn entry(&self, answer: &Answer, lifetimes: &Lifetimes) -> Option<Entry> {
         let now = self.slot.now();
         let mut life = lifetimes.life(now, answer.is_none(), rand::random())?;
-        if is_makeshift || self.is_cut_off() {
+        if self.is_cut_off() {
             let limit = now.after(self.binding.policy.outage_ttl);
             life = Life {
                 fresh_until: life.fresh_until.min(limit),
@@ -154,6 +215,10 @@ impl Access {
         }
         let payload = match (self.slot.tier, answer) {
             (Tier::Memory, _) => Payload(Content::Object(self.value_type, answer.clone())),
+            (Tier::Shared, None) if !self.slot.cache.absent_writes.take(now) => {
+                self.slot.count(Event::RefusedStore);
+                return None;
+            }
             (Tier::Shared, None) => Payload::from_bytes(Vec::new()),
             (Tier::Shared, Some(value)) => {
                 let Some(json) = (self.value_type.json.as_ref()?.encode)(value) else {

@@ -3,7 +3,7 @@
 use crate::config::CacheConfig;
 use crate::namespace::Namespace;
 use crate::policy::Policy;
-use crate::site::{self, Site};
+use crate::site::{self, Role, Site};
 use crate::store::memory::Memory;
 use crate::value::ValueType;
 use std::sync::{Arc, Once};
@@ -28,7 +28,9 @@ impl Binding {
         site: &Site,
         instance: Option<fn() -> &'static str>,
     ) -> Self {
-        if !site.is_reader {
+        if !site::readers(site.name).iter().any(|reader| std::ptr::eq(*reader, site))
+            && site.role != Role::Reader
+        {
             return Self::inheriting(cache, site.name, &site.config, site.computed);
         }
         let policy = cache.policy(&site.config);
@@ -37,7 +39,7 @@ impl Binding {
         Self::new(cache, policy, ambiguity.is_none(), true)
     }
 
-    /// Binds a put or a handle, which takes the settings that it leaves out from the readers.
+    /// Binds a put, a batch or a handle, which takes the settings that it leaves out from the readers.
     pub(crate) fn inheriting(
         cache: Arc<Namespace>,
         name: &str,
@@ -82,7 +84,7 @@ impl Binding {
     /// Whether a put or a handle may store, with a word in the log if its readers prevent that.
     pub(crate) fn may_store(&self) -> bool {
         if self.enabled && !self.may_store {
-            self.warn("not stored: the cache's readers disagree on its lifetimes or compute them. State `ttl` on the put, or in the handle's `with_config`");
+            self.warn("not stored: the cache's readers disagree on its lifetimes, compute them, or have tags. State those on the put or the batch, or in the handle's `with_config` and `with_tags`");
         }
         self.may_store
     }

@@ -6,9 +6,9 @@ use crate::error::BuildError;
 use crate::manager::CacheManager;
 use crate::shared::{Listener, Shared, Thresholds};
 use crate::site;
-use crate::store::Store;
 #[cfg(feature = "redis")]
 use crate::store::redis::{Endpoint, RedisStore, Tls};
+use crate::store::{Services, Store};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -180,8 +180,9 @@ impl CacheManagerBuilder {
     /// See [`BuildError`].
     pub async fn build(self) -> Result<CacheManager, BuildError> {
         self.check()?;
-        let share =
-            |store, deadline| Shared::new(store, deadline, self.breaker, self.clock.clone());
+        let share = |store: Arc<dyn Store>, services: Option<Arc<dyn Services>>| {
+            Shared::new(store, services, self.deadline, self.breaker, self.clock.clone())
+        };
         let shared = match self.backend {
             Backend::Process => None,
             #[cfg(feature = "redis")]
@@ -193,10 +194,10 @@ impl CacheManagerBuilder {
                     self.deadline,
                     self.clock.clone(),
                 )?;
-                // It keeps its own deadlines, one per batch of reads.
-                Some(share(Arc::new(store), None))
+                let store = Arc::new(store);
+                Some(share(store.clone(), Some(store)))
             }
-            Backend::Custom(store) => Some(share(store, Some(self.deadline))),
+            Backend::Custom(store) => Some(share(store, None)),
         };
         let manager = CacheManager::new(self.clock, self.defaults, self.named, shared.clone());
         if let Some(shared) = shared

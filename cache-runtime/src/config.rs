@@ -1,5 +1,6 @@
 //! Settings as users state them. `policy` fills in the defaults and interprets them.
 
+use crate::bloom::BloomConfig;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -110,6 +111,8 @@ settings! {
     /// Past `ttl`, wait this long for the reload before serving the old value. Unless the attribute
     /// has a background option, the one caller that runs the reload waits for all of it. Default: off.
     soft_timeout(Duration): Duration;
+    /// On a miss, ask the cache's Bloom filter before the body: the attribute's `bloom`. Default: off.
+    ask_bloom(bool): bool;
     /// Entries of another version are misses. Default: 0.
     version(u32): u32;
     /// Keep entries in the process even when the manager has Redis. Default: off.
@@ -129,6 +132,13 @@ settings! {
     max_loads(u32): u32;
     /// Background refreshes at once; a later read retries one that found no room. Default: 8.
     max_refreshes(u32): u32;
+    /// Absent entries that this process writes to Redis each second, with bursts of ten times that.
+    /// Default: 1,000.
+    max_absent_rate(u32): u32;
+    /// Spreads each key's reads over this many copies on Redis, which live a second. Default: 1.
+    copies(u32): u32;
+    /// The size of the cache's Bloom filter. Default: 1,000,000 keys at 1%, armed for 24 hours.
+    bloom(BloomConfig): BloomConfig;
 }
 
 impl CacheConfig {
@@ -180,8 +190,10 @@ impl CacheConfig {
             )
         } else if self.max_refreshes == Some(0) {
             Some("`max_refreshes` must be at least 1, or old values would never be refreshed")
+        } else if self.copies.is_some_and(|copies| !(1..=1024).contains(&copies)) {
+            Some("`copies` must be from 1 to 1,024; a few for each shard is enough")
         } else {
-            None
+            self.bloom.and_then(|bloom| bloom.mistake())
         }
     }
 }

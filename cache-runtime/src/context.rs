@@ -1,8 +1,10 @@
 //! What the enclosing futures tell a cached call.
 
 use crate::CacheManager;
+use crate::limit::Rank;
 use crate::store::Address;
 use crate::write::Transaction;
+use foldhash::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -14,8 +16,8 @@ tokio::task_local! {
 pub(crate) struct Context {
     pub(crate) manager: Option<CacheManager>,
     pub(crate) load: Option<Arc<Load>>,
-    /// Whether an enclosing load counts toward `max_loads`, so that nested ones must not.
-    pub(crate) has_permit: bool,
+    /// The highest `max_loads` that an enclosing load counts toward.
+    pub(crate) permit: Option<Rank>,
     pub(crate) mode: Mode,
     pub(crate) transaction: Option<Arc<Transaction>>,
 }
@@ -30,21 +32,22 @@ pub(crate) enum Mode {
 
 /// A cached function's body that is running further up the stack.
 pub(crate) struct Load {
-    pub(crate) addresses: Vec<Address>,
-    pub(crate) outer: Option<Arc<Load>>,
-    /// Set once the body has been given an answer that is only good enough for an outage.
-    pub(crate) is_makeshift: AtomicBool,
+    addresses: HashSet<Address>,
+    outer: Option<Arc<Load>>,
+    /// Set once the body has been given a fallback, or an outage's copy.
+    is_makeshift: AtomicBool,
+}
+
+impl Load {
+    pub(crate) fn is_makeshift(&self) -> bool {
+        self.is_makeshift.load(Relaxed)
+    }
 }
 
 impl Context {
     /// The context of a call that is in no scope.
-    pub(crate) const NONE: &Self = &Self {
-        manager: None,
-        load: None,
-        has_permit: false,
-        mode: Mode::Normal,
-        transaction: None,
-    };
+    pub(crate) const NONE: &Self =
+        &Self { manager: None, load: None, permit: None, mode: Mode::Normal, transaction: None };
 
     #[inline]
     pub(crate) fn is_set() -> bool {
@@ -73,6 +76,12 @@ impl Context {
     #[inline]
     pub(crate) fn reads_normally(&self) -> bool {
         self.mode == Mode::Normal && self.transaction.is_none()
+    }
+
+    /// Makes this the context of a body whose result is to be stored.
+    pub(crate) fn begin_load(&mut self, addresses: HashSet<Address>) -> Arc<Load> {
+        let load = Load { addresses, outer: self.load.take(), is_makeshift: false.into() };
+        self.load.insert(Arc::new(load)).clone()
     }
 
     fn loads(&self) -> impl Iterator<Item = &Load> {

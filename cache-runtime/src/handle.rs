@@ -3,21 +3,26 @@
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::Context;
-use crate::key::CacheKey;
+use crate::key::{CacheKey, KeyList};
 use crate::manager::CacheManager;
-use crate::outcome::{Outcome, Shape};
+use crate::outcome::{Outcome, Returns, Shape};
 use crate::read::Reads;
+use crate::read::many::{BatchOutcome, Many, batch_shape};
+use crate::slot::Tier;
+use crate::store::{Stamp, StoreError};
 use crate::value::{Codec, LocalValue};
-use crate::write::Writes;
+use crate::write::{Write, Writes};
 use smol_str::SmolStr;
+use std::collections::HashMap;
 use std::fmt;
 use std::future::ready;
+use std::hash::Hash;
 use std::sync::Arc;
 
 /// One cache of `T`s, from [`CacheManager::cache`]. It runs the same code as the attributes, shares
 /// their entries, and inherits the settings of the `#[cacheable]` functions with its name.
 ///
-/// No method fails: when the store does, reads miss and evictions are retried.
+/// Reads and writes never fail: when the store does, reads miss and evictions are retried.
 ///
 /// ```
 /// # #[tokio::main] async fn main() {
@@ -32,27 +37,29 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Cache<T> {
-    manager: CacheManager,
+    pub(crate) manager: CacheManager,
     name: SmolStr,
     config: CacheConfig,
-    binding: Arc<Binding>,
+    tags: Option<KeyList>,
+    pub(crate) binding: Arc<Binding>,
     codec: Codec<T>,
 }
 
 impl<T: LocalValue> Cache<T> {
-    pub(crate) fn new(
-        manager: CacheManager,
-        name: &str,
-        codec: Codec<T>,
-        config: &CacheConfig,
-    ) -> Self {
-        let local = CacheConfig {
+    pub(crate) fn new(manager: CacheManager, name: &str, codec: Codec<T>) -> Self {
+        let config = CacheConfig {
             local: codec.erased.json.is_none().then_some(true),
             ..CacheConfig::new()
         };
-        let config = local.or(config);
-        let binding = Binding::inheriting(manager.namespace(name), name, &config, &[]);
-        Self { manager, name: name.into(), config, binding: Arc::new(binding), codec }
+        let binding = Arc::new(Binding::inheriting(manager.namespace(name), name, &config, &[]));
+        Self { manager, name: name.into(), config, tags: None, binding, codec }
+    }
+
+    fn rebind(mut self) -> Self {
+        let stated: &[_] = if self.tags.is_some() { &["tags"] } else { &[] };
+        let cache = self.binding.cache.clone();
+        self.binding = Arc::new(Binding::inheriting(cache, &self.name, &self.config, stated));
+        self
     }
 
     /// A handle with these settings added to its own, which rank as an attribute's do. Settings of
@@ -67,7 +74,24 @@ impl<T: LocalValue> Cache<T> {
     /// ```
     #[must_use]
     pub fn with_config(&self, config: CacheConfig) -> Self {
-        Self::new(self.manager.clone(), &self.name, self.codec, &config.or(&self.config))
+        let local = self.config.local.filter(|_| self.codec.erased.json.is_none()).or(config.local);
+        Self { config: CacheConfig { local, ..config }.or(&self.config), ..self.clone() }.rebind()
+    }
+
+    /// A handle whose entries have these tags. An entry is found only with the tags that it was stored with.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() {
+    /// # let searches = cache_runtime::CacheManager::local().cache::<Vec<u64>>("searches");
+    /// let about_tea = searches.with_tags(["tea"]);
+    /// about_tea.put("green", vec![1, 4]).await;
+    /// searches.evict_tag("tea").await;
+    /// assert_eq!(about_tea.get("green").await, None);
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_tags(&self, tags: impl IntoIterator<Item = impl CacheKey>) -> Self {
+        Self { tags: Some(KeyList::of(tags)), ..self.clone() }.rebind()
     }
 
     /// The fresh value for `key`; `None` if there is none or it is cached as absent.
@@ -111,7 +135,59 @@ impl<T: LocalValue> Cache<T> {
 
     #[inline]
     fn peek<R: Outcome<T>>(&self, reads: &mut Reads<R, T>, key: &impl CacheKey) -> Option<R> {
-        Context::with(|context| reads.peek_in(context, &self.binding, None, self.codec, key))
+        let tags = self.tags.as_ref().map_or(Some(&[][..]), KeyList::keys);
+        Context::with(|context| reads.peek_in(context, &self.binding, None, self.codec, key, tags))
+    }
+
+    /// The fresh values of those `keys` that have one, in one round trip for each 512.
+    pub async fn get_many<K: CacheKey + Clone + Eq + Hash>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> HashMap<K, T> {
+        self.peek_many(keys).get().await
+    }
+
+    /// What `#[cacheable_many]` does: passes the keys that are not cached to `load`, if there are
+    /// any. Those that it leaves out are stored as absent.
+    ///
+    /// ```
+    /// # use std::collections::HashMap;
+    /// # #[tokio::main] async fn main() {
+    /// # let squares = cache_runtime::CacheManager::local().cache::<u32>("squares");
+    /// squares.put(2, 4).await;
+    /// let found: HashMap<u32, u32> = squares
+    ///     .get_or_load_many([2, 3], async |missing: Vec<u32>| {
+    ///         assert_eq!(missing, [3]);
+    ///         HashMap::from([(3, 9)])
+    ///     })
+    ///     .await;
+    /// assert_eq!(found, HashMap::from([(2, 4), (3, 9)]));
+    /// # }
+    /// ```
+    pub async fn get_or_load_many<R, F>(
+        &self,
+        keys: impl IntoIterator<Item = R::Key>,
+        load: impl FnOnce(Vec<R::Key>) -> F,
+    ) -> R
+    where
+        R: BatchOutcome<Key: CacheKey, Value = T>,
+        F: Future<Output = R>,
+    {
+        let mut many = self.peek_many(keys);
+        match many.missing().await {
+            Some(missing) => many.invoke(load(missing)).await,
+            None => many.found(),
+        }
+    }
+
+    fn peek_many<R>(&self, keys: impl IntoIterator<Item = R::Key>) -> Many<R, R::Key, T, R::Hasher>
+    where
+        R: BatchOutcome<Key: CacheKey, Value = T>,
+    {
+        let mut many = Many::bound(batch_shape(Returns::PROBE).1, self.binding.clone(), self.codec)
+            .tags(self.tags.clone().unwrap_or_default());
+        keys.into_iter().for_each(|key| many.peek(&key, &key));
+        many
     }
 
     /// What `#[cache_put]` does: awaits `write` and stores its success, or evicts if another write
@@ -130,7 +206,10 @@ impl<T: LocalValue> Cache<T> {
         write: impl Future<Output = R>,
     ) -> R {
         let mut writes = Writes::new(Shape::NEW);
-        writes.add(None, self.binding.clone(), Some(self.codec)).key(&key);
+        let put = writes.add(None, self.binding.clone(), Some(self.codec)).key(&key);
+        if let Some(tags) = &self.tags {
+            put.tags(tags);
+        }
         writes.invoke(write).await
     }
 
@@ -141,16 +220,43 @@ impl<T: LocalValue> Cache<T> {
 
     /// Removes the entry for `key`, of any type or version, and voids the loads of it in flight.
     pub async fn evict(&self, key: impl CacheKey) {
-        let mut writes = Writes::<(), ()>::new(Shape::NEW);
-        writes.add(None, self.binding.clone(), None).key(&key);
-        writes.finish(()).await;
+        self.evict_many([key]).await;
+    }
+
+    /// [`evict`](Self::evict) for several keys.
+    pub async fn evict_many(&self, keys: impl IntoIterator<Item = impl CacheKey>) {
+        let keys = KeyList::of(keys);
+        self.remove(|write| write.keys(&keys)).await;
+    }
+
+    /// Removes every entry that has `tag`, in constant time.
+    pub async fn evict_tag(&self, tag: impl CacheKey) {
+        let tags = KeyList::of([tag]);
+        self.remove(|write| write.tags(&tags)).await;
     }
 
     /// Removes every entry, in constant time.
     pub async fn clear(&self) {
+        self.remove(Write::all_entries).await;
+    }
+
+    async fn remove(&self, name: impl FnOnce(&mut Write) -> &mut Write) {
         let mut writes = Writes::<(), ()>::new(Shape::NEW);
-        writes.add(None, self.binding.clone(), None).all_entries();
+        name(writes.add(None, self.binding.clone(), None));
         writes.finish(()).await;
+    }
+
+    /// Frees the Redis keys that a clear left dead, and gives their number. Only entries that never
+    /// expire need this. It scans every key in the database.
+    ///
+    /// # Errors
+    /// Fails if Redis does, or if its user may not `SCAN`.
+    pub async fn purge(&self) -> Result<u64, StoreError> {
+        let cache = &self.binding.cache;
+        let Some(services) = cache.services() else { return Ok(0) };
+        let stamp =
+            cache.call(Tier::Shared, |store| store.stamp(&cache.name, Stamp::Entries)).await?;
+        services.purge(&cache.name, stamp).await
     }
 }
 

@@ -1,16 +1,16 @@
 //! A lease from its holder's side: renewed while the body runs, and always ended.
 
-use crate::background;
 use crate::key::Key;
 use crate::slot::{Slot, Tier};
 use crate::store::{Change, Token};
+use crate::{CHUNK, background};
 use foldhash::HashMap;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 pub(crate) struct Hold {
     slot: Slot,
@@ -56,23 +56,33 @@ impl Hold {
         result.unwrap_or(false)
     }
 
-    async fn keep_alive(&self) {
-        loop {
-            self.slot.cache.clock().sleep((self.lock_ttl / 3).max(Duration::from_millis(1))).await;
-            let renew = Change::Renew(self.slot.now().after(self.lock_ttl));
-            if let Ok(false) =
-                self.slot.call(|store, address| store.update(address, self.token, renew)).await
-            {
-                return;
-            }
-        }
+    /// False if the lease is lost.
+    async fn renew(&self) -> bool {
+        let renew = Change::Renew(self.slot.now().after(self.lock_ttl));
+        self.slot
+            .call(|store, address| store.update(address, self.token, renew))
+            .await
+            .unwrap_or(true)
     }
 }
 
 /// Runs `body`, renewing `holds` for as long as it takes. One that never waits sets no timer.
-pub(crate) async fn renewing<F: Future>(holds: Vec<&Hold>, body: F) -> F::Output {
+pub(crate) async fn renewing<F: Future>(mut holds: Vec<&Hold>, body: F) -> F::Output {
     let renewals = async {
-        join_all(holds.into_iter().map(Hold::keep_alive)).await;
+        while let Some(shortest) = holds.iter().min_by_key(|hold| hold.lock_ttl) {
+            shortest
+                .slot
+                .cache
+                .clock()
+                .sleep((shortest.lock_ttl / 3).max(Duration::from_millis(1)))
+                .await;
+            let mut kept = Vec::new();
+            for chunk in holds.chunks(CHUNK) {
+                kept.extend(join_all(chunk.iter().map(|hold| hold.renew())).await);
+            }
+            let mut kept = kept.into_iter();
+            holds.retain(|_| kept.next() == Some(true));
+        }
         std::future::pending().await
     };
     tokio::select! {
@@ -94,6 +104,9 @@ impl Drop for Hold {
         }
         let under_way = slot.cache.releases.begin(&slot.address.key);
         background::runtime().spawn(async move {
+            // A failed batch may give up thousands at once, more than fit in one deadline.
+            static TURNS: Semaphore = Semaphore::const_new(CHUNK);
+            let _turn = TURNS.acquire().await;
             let _ = slot.call(|store, address| store.update(address, token, change)).await;
             slot.cache.releases.end(&slot.address.key, under_way);
         });

@@ -30,19 +30,23 @@
 mod access;
 mod background;
 mod binding;
+mod bloom;
 mod builder;
 mod clock;
 mod config;
 mod context;
+mod copies;
 mod error;
 mod handle;
 mod hold;
 mod key;
+mod limit;
 mod manager;
 mod namespace;
 mod outcome;
 mod policy;
 mod read;
+mod schedule;
 mod scopes;
 mod shared;
 mod site;
@@ -50,27 +54,41 @@ mod slot;
 mod stats;
 pub mod store;
 mod value;
+mod warm;
 mod write;
 
+pub use bloom::{BloomConfig, RebuildError};
 pub use builder::CacheManagerBuilder;
-pub use cache_macros::{cache_evict, cache_put, cacheable};
+pub use cache_macros::{cache_evict, cache_put, cacheable, cacheable_many, rate_limit};
 pub use clock::ManualClock;
 pub use config::{CacheConfig, Jitter};
 pub use error::{BuildError, InstallError};
 pub use handle::Cache;
 pub use key::CacheKey;
+#[cfg(feature = "tower")]
+pub use limit::tower;
+pub use limit::{RateLimited, RateLimiter};
 pub use manager::CacheManager;
 pub use outcome::Outcome;
+pub use read::many::BatchOutcome;
+pub use schedule::Scheduled;
 pub use scopes::{bypass, reload, transaction};
 pub use shared::{BreakerState, StoreStatus};
 pub use stats::CacheStats;
 pub use value::{CacheValue, LocalValue};
+pub use warm::WarmReport;
+
+/// Keys in one request to a store, so that a large batch neither stalls it nor misses its deadline.
+const CHUNK: usize = 512;
 
 /// What expansions call. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::key::KeyList;
+    pub use crate::limit::MayBeLimited;
     pub use crate::outcome::{MayBeAbsent, Probe, Returns, local, shared};
     pub use crate::read::Reads;
+    pub use crate::read::many::{Many, batch_shape};
     pub use crate::read::refresh::{Owned, owned, portable};
     pub use crate::site::{Registered, Site};
     pub use crate::write::Writes;

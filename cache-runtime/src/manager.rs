@@ -151,12 +151,12 @@ impl CacheManager {
     ///
     /// The name may be chosen at run time. A manager keeps 10,000 names; further ones cache nothing.
     pub fn cache<T: CacheValue>(&self, name: &str) -> Cache<T> {
-        Cache::new(self.clone(), name, Codec::shared(), &CacheConfig::new())
+        Cache::new(self.clone(), name, Codec::shared())
     }
 
     /// As [`cache`](Self::cache), for values that never leave the process and so need no serde.
     pub fn local_cache<T: LocalValue>(&self, name: &str) -> Cache<T> {
-        Cache::new(self.clone(), name, Codec::local(), &CacheConfig::new())
+        Cache::new(self.clone(), name, Codec::local())
     }
 
     /// Counts for each cache that has been used, by name.
@@ -182,10 +182,11 @@ impl CacheManager {
 
     /// Delivers pending evictions, delayed ones included. Call it before the process exits.
     ///
-    /// Waits up to 5 seconds for an unreachable Redis, and gives the number of evictions that are
-    /// still undelivered. The manager stays usable.
+    /// Waits for delayed ones that are due within 5 seconds, and sends later ones early. Then waits
+    /// up to 5 seconds for an unreachable Redis, and gives the number that are still undelivered.
+    /// The manager stays usable.
     pub async fn shutdown(&self) -> usize {
-        self.0.common.repeats.fire_all();
+        self.0.common.repeats.fire_all(&self.0.common.clock, SHUTDOWN_WAIT).await;
         let Some(shared) = &self.0.common.shared else { return 0 };
         tokio::select! {
             () = shared.backlog.drained() => {}
@@ -212,7 +213,7 @@ impl CacheManager {
 
     #[cold]
     fn bind(&self, site: &Site, instance: Option<fn() -> &'static str>) -> Arc<Binding> {
-        Arc::new(Binding::of_site(self.namespace(site.name), site, instance))
+        Arc::new(Binding::of_site(self.namespace(site.namespace()), site, instance))
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Arc<Namespace> {

@@ -1,8 +1,10 @@
 //! One named cache of one manager: the state that all of its readers and writers share.
 
+use crate::bloom::BloomConfig;
 use crate::clock::Clock;
 use crate::config::CacheConfig;
 use crate::hold::Releases;
+use crate::limit::{Bucket, LoadLimit, Rank, Windows};
 use crate::policy::Policy;
 use crate::read::Flights;
 use crate::shared::Shared;
@@ -11,9 +13,8 @@ use crate::store::memory::Memory;
 use crate::write::Repeats;
 use smol_str::SmolStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::sync::Semaphore;
-
-const OUTAGE_LOADS: u32 = 64;
 
 /// What all of a manager's caches have in common.
 pub(crate) struct Common {
@@ -36,8 +37,12 @@ pub(crate) struct Namespace {
     pub(crate) holds: Arc<()>,
     pub(crate) releases: Releases,
     pub(crate) refreshes: Arc<Semaphore>,
-    loads: Arc<Semaphore>,
-    always_limits_loads: bool,
+    loads: LoadLimit,
+    pub(crate) absent_writes: Bucket,
+    pub(crate) bloom: BloomConfig,
+    pub(crate) bloom_overfull: AtomicBool,
+    /// The counts of the rate limit that has this name.
+    pub(crate) windows: Windows,
     /// False past the manager's limit on names, where nothing is cached.
     pub(crate) is_listed: bool,
 }
@@ -56,14 +61,17 @@ impl Namespace {
             named,
             shared: common.shared.clone(),
             memory: Memory::new(policy.capacity, config.weigher, common.clock.clone()),
+            loads: LoadLimit::new(config.max_loads, common.clock.clone()),
             common,
             counters: Counters::default(),
             flights: Flights::default(),
             holds: Arc::default(),
             releases: Releases::default(),
             refreshes: Arc::new(Semaphore::new(policy.max_refreshes as usize)),
-            loads: Arc::new(Semaphore::new(config.max_loads.unwrap_or(OUTAGE_LOADS) as usize)),
-            always_limits_loads: config.max_loads.is_some(),
+            absent_writes: Bucket::new(config.max_absent_rate.unwrap_or(1000)),
+            bloom: config.bloom.unwrap_or_default(),
+            bloom_overfull: AtomicBool::new(false),
+            windows: Windows::default(),
             is_listed,
         }
     }
@@ -73,10 +81,10 @@ impl Namespace {
         Policy::new(&self.named.or(attribute).or(&self.common.defaults))
     }
 
-    /// The permits of `max_loads`, if a load needs one now.
-    pub(crate) fn load_permits(&self, is_degraded: bool) -> Option<&Arc<Semaphore>> {
+    /// `max_loads`, if it applies now.
+    pub(crate) fn load_limit(&self, is_degraded: bool) -> Option<&LoadLimit> {
         let is_recovering = || self.shared.as_ref().is_some_and(|shared| shared.is_recovering());
-        (self.always_limits_loads || is_degraded || is_recovering()).then_some(&self.loads)
+        (self.loads.rank == Rank::Stated || is_degraded || is_recovering()).then_some(&self.loads)
     }
 
     pub(crate) fn clock(&self) -> &Clock {
@@ -91,6 +99,7 @@ impl Namespace {
             local_entries: entries as u64,
             in_flight: leases.max(held).max(self.flights.len()) as u64,
             pending_evictions: pending as u64,
+            bloom_overfull: self.bloom_overfull.load(Relaxed),
             ..self.counters.read()
         }
     }

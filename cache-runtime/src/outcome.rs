@@ -100,11 +100,11 @@ macro_rules! fallible {
 
 fallible!(T, Option<T>);
 
-/// A return type that `guard` can answer for.
+/// A return type that `guard` and `bloom` can answer for.
 #[diagnostic::on_unimplemented(
-    message = "`guard` answers \"absent\", which `{Self}` cannot express",
+    message = "`guard` and `bloom` answer \"absent\", which `{Self}` cannot express",
     label = "needs a function that returns `Option<T>` or `Result<Option<T>, E>`",
-    note = "to run the body without the cache instead, use `condition`"
+    note = "return an `Option`, or remove the option; to run the body without the cache, use `condition`"
 )]
 pub trait MayBeAbsent {
     /// `None` or `Ok(None)`.

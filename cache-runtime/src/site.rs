@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub struct Site {
     pub(crate) name: &'static str,
     pub(crate) config: CacheConfig,
-    pub(crate) is_reader: bool,
+    pub(crate) role: Role,
     /// The settings that each call computes.
     pub(crate) computed: &'static [&'static str],
     has_default_key: bool,
@@ -22,6 +22,14 @@ pub struct Site {
     index: OnceCell<usize>,
     /// The binding on the process's own manager, kept here to shorten the usual hit.
     global: OnceCell<Arc<Binding>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    Reader,
+    Batch,
+    Writer,
+    Limit,
 }
 
 /// A site's entry in the link-time list.
@@ -44,7 +52,7 @@ impl Site {
         Self {
             name,
             config,
-            is_reader: false,
+            role: Role::Writer,
             computed: &[],
             has_default_key: false,
             marker_name: std::any::type_name::<M>,
@@ -56,7 +64,21 @@ impl Site {
     /// The site of a `#[cacheable]`.
     pub const fn reader<M>(name: &'static str, marker: &M, config: CacheConfig) -> Self {
         let mut site = Self::writer(name, marker, config);
-        site.is_reader = true;
+        site.role = Role::Reader;
+        site
+    }
+
+    /// The site of a `#[cacheable_many]`.
+    pub const fn batch<M>(name: &'static str, marker: &M, config: CacheConfig) -> Self {
+        let mut site = Self::writer(name, marker, config);
+        site.role = Role::Batch;
+        site
+    }
+
+    /// The site of a `#[rate_limit]`. With an empty name, it is named after its function.
+    pub const fn limit<M>(name: &'static str, marker: &M, config: CacheConfig) -> Self {
+        let mut site = Self::writer(name, marker, config);
+        site.role = Role::Limit;
         site
     }
 
@@ -94,6 +116,10 @@ impl Site {
     #[cold]
     fn bind_globally(&self, instance: Option<fn() -> &'static str>) -> &Arc<Binding> {
         self.global.get_or_init(|| CacheManager::global().binding(self, instance).clone())
+    }
+
+    pub(crate) fn namespace(&self) -> &'static str {
+        if self.name.is_empty() && self.role == Role::Limit { self.function() } else { self.name }
     }
 
     fn function(&self) -> &'static str {
@@ -157,8 +183,15 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Site> {
 
 static READERS: Lazy<BTreeMap<&str, Vec<&Site>>> = Lazy::new(|| {
     let mut readers = BTreeMap::<_, Vec<_>>::new();
-    for site in all().filter(|site| site.is_reader) {
+    for site in all().filter(|site| site.role == Role::Reader) {
         readers.entry(site.name).or_default().push(site);
+    }
+    // A batch inherits from the single readers, and stands in for them where there are none.
+    for site in all().filter(|site| site.role == Role::Batch) {
+        let known = readers.entry(site.name).or_default();
+        if known.iter().all(|other| other.role == Role::Batch) {
+            known.push(site);
+        }
     }
     readers
 });
@@ -169,7 +202,8 @@ pub(crate) fn readers(name: &str) -> &'static [&'static Site] {
 
 /// The mistakes that only show when the program's attributes are seen together.
 pub(crate) fn mistakes(is_configured: impl Fn(&str) -> bool) -> Vec<String> {
-    let typos = all().filter(|site| readers(site.name).is_empty() && !is_configured(site.name));
+    let writers = all().filter(|site| site.role == Role::Writer);
+    let typos = writers.filter(|site| readers(site.name).is_empty() && !is_configured(site.name));
     let typos = typos.filter_map(|site| {
         let (name, function) = (site.name, site.function());
         let meant = READERS.keys().find(|read| strsim::damerau_levenshtein(read, name) == 1)?;

@@ -4,7 +4,7 @@ use crate::clock::Timestamp;
 use crate::namespace::Namespace;
 use crate::shared::Shared;
 use crate::stats::Event;
-use crate::store::{Address, Store, StoreError, StoreFuture};
+use crate::store::{Address, Services, Store, StoreError, StoreFuture};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -25,6 +25,14 @@ impl Namespace {
         self.shared.as_ref().filter(|_| tier == Tier::Shared)
     }
 
+    pub(crate) fn store(&self, tier: Tier) -> &dyn Store {
+        self.shared_on(tier).map_or(&*self.memory, |shared| &*shared.store)
+    }
+
+    pub(crate) fn services(&self) -> Option<&dyn Services> {
+        self.shared.as_ref()?.services.as_deref()
+    }
+
     pub(crate) async fn call<'a, T>(
         &'a self,
         tier: Tier,
@@ -41,7 +49,7 @@ impl Namespace {
 
 impl Slot {
     pub(crate) fn store(&self) -> &dyn Store {
-        self.cache.shared_on(self.tier).map_or(&*self.cache.memory, |shared| &*shared.store)
+        self.cache.store(self.tier)
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -17,6 +17,9 @@ macro_rules! counts {
             pub in_flight: u64,
             /// Evictions that Redis has not confirmed yet.
             pub pending_evictions: u64,
+            /// A warning that the Bloom filter, when last asked, held more keys than it was sized
+            /// for, and so lets more absent ones through.
+            pub bloom_overfull: bool,
         }
 
         #[derive(Clone, Copy)]
@@ -47,11 +50,15 @@ counts! {
     misses: Miss,
     /// The misses that were answered by another caller's load.
     joined_loads: Joined,
+    /// The misses that the Bloom filter answered as absent.
+    filtered: Filtered,
+    /// Calls that the rate limit of this name refused.
+    rate_limited: RateLimited,
     /// The misses that got their `fallback`, since the cache was at `max_loads`.
     fallbacks: Fallback,
     /// Reads that could not use Redis, and went on with the process's memory.
     degraded_reads: Degraded,
-    /// Bodies run to fill the cache, refreshes included.
+    /// Keys that bodies were run for, refreshes included.
     loads: Load,
     /// The loads that returned `Err`.
     failed_loads: FailedLoad,
@@ -59,7 +66,8 @@ counts! {
     puts: Put,
     /// Evictions and clears, those of puts that could not store included.
     evictions: Eviction,
-    /// Values not stored because a write overtook them or JSON cannot carry them.
+    /// Values not stored because a write overtook them, JSON cannot carry them, or they were absent
+    /// and over `max_absent_rate`.
     refused_stores: RefusedStore,
     /// Entries found with another type, key kind or version.
     mismatches: Mismatch,

@@ -94,10 +94,18 @@ impl Cluster {
         spec("cluster", &self.nodes[..1])
     }
 
+    fn slot_of(&self, key: &str) -> usize {
+        self.nodes[0].run(&["CLUSTER", "KEYSLOT", key])
+    }
+
+    /// Which primary has `key`, if no slot has moved.
+    pub fn shard_of(&self, key: &str) -> usize {
+        [5460, 10922].into_iter().filter(|last| self.slot_of(key) > *last).count()
+    }
+
     /// Moves the slot of `key` to the next primary, and calls `midway` before and after its keys go.
     pub fn migrate(&self, key: &str, mut midway: impl FnMut()) {
-        let slot = self.nodes[0].run::<usize>(&["CLUSTER", "KEYSLOT", key]);
-        let owner = [5460, 10922].into_iter().filter(|last| slot > *last).count();
+        let (slot, owner) = (self.slot_of(key), self.shard_of(key));
         let (from, to, slot) = (&self.nodes[owner], &self.nodes[(owner + 1) % 3], slot.to_string());
         to.run::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &id(from)]);
         from.run::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &id(to)]);

@@ -11,5 +11,9 @@ pages! {
     readme: "README.md",
     attributes: "docs/attributes.md",
     consistency: "docs/consistency.md",
+    avalanche: "docs/avalanche.md",
+    batches: "docs/batches.md",
+    breakdown: "docs/breakdown.md",
+    penetration: "docs/penetration.md",
     configuration: "docs/configuration.md",
 }

@@ -1,8 +1,8 @@
 //! A store written against the public trait alone, as a user's would be.
 
 use cache_runtime::store::{
-    Address, Change, Claim, Ending, Eviction, Lease, Listener, Purpose, Record, Snapshot, Stamp,
-    Store, StoreError, StoreFuture, Timestamp, Token,
+    Address, Change, Claim, Ending, Eviction, Key, Lease, Listener, Purpose, Record, Snapshot,
+    Stamp, Store, StoreError, StoreFuture, Subject, Timestamp, Token,
 };
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -24,6 +24,7 @@ struct State {
     last_token: u64,
     records: HashMap<Address, (u64, Record)>,
     stamps: HashMap<(String, Stamp), Token>,
+    tags: HashMap<(String, Key), Token>,
     watchers: HashMap<Token, Vec<oneshot::Sender<Ending>>>,
     listeners: Vec<(usize, Listener)>,
 }
@@ -103,11 +104,27 @@ impl Store for MapStore {
         Timestamp(self.state.lock().unwrap().now)
     }
 
-    fn read<'a>(&'a self, address: &'a Address) -> StoreFuture<'a, Snapshot> {
+    fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot> {
         self.answer(|state| Snapshot {
             record: state.records.get(address).map(|(_, record)| record.clone()),
             revision: state.revision(address),
             stamp: state.stamps.get(&(address.cache().into(), Stamp::Entries)).copied(),
+            tags: tags
+                .iter()
+                .map(|tag| state.tags.get(&(address.cache().into(), tag.clone())).copied())
+                .collect(),
+        })
+    }
+
+    fn tag_stamp<'a>(
+        &'a self,
+        cache: &'a str,
+        tag: &'a Key,
+        _: Timestamp,
+    ) -> StoreFuture<'a, Token> {
+        self.answer(|state| {
+            let token = Token(state.next());
+            *state.tags.entry((cache.into(), tag.clone())).or_insert(token)
         })
     }
 
@@ -143,7 +160,7 @@ impl Store for MapStore {
                 state.stamps.remove(&(address.cache().into(), Stamp::Writes));
                 state.report(
                     self.client,
-                    &Eviction::new(address.cache(), Some(address.key().clone())),
+                    &Eviction::new(address.cache(), Subject::Key(address.key().clone())),
                 );
             }
             let Some(lease) = state.lease_with(address, token) else { return false };
@@ -182,9 +199,11 @@ impl Store for MapStore {
             state.evictions.extend_from_slice(evictions);
             for eviction in evictions {
                 state.stamps.remove(&(eviction.cache().into(), Stamp::Writes));
-                match eviction.address() {
-                    Some(address) => drop(state.take(&address, Ending::Lost)),
-                    None => drop(state.stamps.remove(&(eviction.cache().into(), Stamp::Entries))),
+                let cache = eviction.cache().to_owned();
+                match eviction.subject() {
+                    Subject::Key(_) => drop(state.take(&eviction.address().unwrap(), Ending::Lost)),
+                    Subject::Tag(tag) => drop(state.tags.remove(&(cache, tag.clone()))),
+                    Subject::All => drop(state.stamps.remove(&(cache, Stamp::Entries))),
                 }
                 state.report(self.client, eviction);
             }

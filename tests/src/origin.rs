@@ -17,6 +17,7 @@ pub struct Db(Arc<Mutex<State>>);
 struct State {
     rows: HashMap<u64, String>,
     reads: usize,
+    batches: Vec<Vec<u64>>,
     is_down: bool,
     gates: VecDeque<(oneshot::Sender<()>, oneshot::Receiver<Verdict>)>,
 }
@@ -68,6 +69,26 @@ impl Db {
             state.rows.get(&id).cloned()
         };
         self.pass_gate().await.map(|()| row)
+    }
+
+    pub async fn read_many(&self, ids: &[u64]) -> Result<HashMap<u64, String>, Down> {
+        let rows = {
+            let mut state = self.0.lock().unwrap();
+            state.reads += 1;
+            state.batches.push(ids.to_vec());
+            ids.iter().filter_map(|id| Some((*id, state.rows.get(id)?.clone()))).collect()
+        };
+        self.pass_gate().await.map(|()| rows)
+    }
+
+    /// The ids of each `read_many` so far.
+    pub fn batches(&self) -> Vec<Vec<u64>> {
+        self.0.lock().unwrap().batches.clone()
+    }
+
+    pub async fn ids(&self) -> Result<Vec<u64>, Down> {
+        let ids = self.0.lock().unwrap().rows.keys().copied().collect();
+        self.pass_gate().await.map(|()| ids)
     }
 
     pub async fn write(&self, id: u64, text: &str) -> Result<String, Down> {

@@ -17,7 +17,8 @@ struct State {
     links: Mutex<Vec<Arc<Link>>>,
     delay: Mutex<Duration>,
     is_cut: AtomicBool,
-    holds_answers: AtomicBool,
+    /// Answers that start with this are held back.
+    holds: Mutex<Option<&'static str>>,
     held: AtomicUsize,
     is_closed: AtomicBool,
 }
@@ -44,12 +45,16 @@ impl Link {
             if is_answer {
                 let delay = *state.delay.lock().unwrap();
                 thread::sleep(delay);
-                if state.holds_answers.load(SeqCst)
-                    && !self.is_subscription.load(SeqCst)
-                    && has(b"c1 ")
-                {
+                let is_held = || {
+                    state
+                        .holds
+                        .lock()
+                        .unwrap()
+                        .is_some_and(|start| bytes.starts_with(start.as_bytes()))
+                };
+                if is_held() {
                     state.held.fetch_add(1, SeqCst);
-                    crate::wait_until("answers are let go", || !state.holds_answers.load(SeqCst));
+                    crate::wait_until("answers are let go", || !is_held());
                 }
             } else if has(b"SUBSCRIBE") {
                 self.is_subscription.store(true, SeqCst);
@@ -117,9 +122,9 @@ impl Proxy {
         *self.state.delay.lock().unwrap() = each_answer;
     }
 
-    /// Holds back answers that carry a record, while notices pass.
-    pub fn hold_answers(&self) {
-        self.state.holds_answers.store(true, SeqCst);
+    /// Holds back the next answer that begins with `start`, and all behind it on its connection.
+    pub fn hold_answers(&self, start: &'static str) {
+        *self.state.holds.lock().unwrap() = Some(start);
     }
 
     pub fn is_holding(&self) -> bool {
@@ -130,7 +135,7 @@ impl Proxy {
     pub fn mend(&self) {
         self.delay(Duration::ZERO);
         self.state.is_cut.store(false, SeqCst);
-        self.state.holds_answers.store(false, SeqCst);
+        *self.state.holds.lock().unwrap() = None;
         self.state.held.store(0, SeqCst);
     }
 }

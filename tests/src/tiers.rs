@@ -54,6 +54,14 @@ macro_rules! on_custom_store {
     )*};
 }
 
+/// As [`on_each_tier`], for what a custom store does not offer.
+#[macro_export]
+macro_rules! on_own_tiers {
+    ($(async fn $name:ident($env:ident) $body:block)*) => {$(
+        $crate::on_each_tier!(@tiers $name $env $body [] in_process [#[ignore = "needs redis-server"]] redis);
+    )*};
+}
+
 pub enum Backend {
     InProcess,
     Custom(MapStore),

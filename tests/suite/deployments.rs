@@ -1,13 +1,14 @@
 //! Cluster, Sentinel, TLS and ACL users.
 
 use crate::shop::{READERS, WRITERS, plain, read, save, synced, update, write};
-use cache_runtime::{BuildError, CacheManager, CacheManagerBuilder};
+use cache_runtime::{BuildError, CacheConfig, CacheManager, CacheManagerBuilder};
 use cache_tests::deployment::{Cluster, Sentinels, connect, make_lag};
 use cache_tests::origin::{Db, row};
 use cache_tests::server::{PORT, Server};
 use cache_tests::tiers::{recovered, spawn, stats};
 use cache_tests::{PATIENCE, eventually};
 use futures_util::future::join_all;
+use std::collections::HashMap;
 
 fn builder() -> CacheManagerBuilder {
     CacheManager::builder().prefix("shop").deadline(PATIENCE)
@@ -50,6 +51,19 @@ async fn exercise(builder: impl Fn() -> CacheManagerBuilder) {
     let found =
         join_all(keys().map(async |key| (cleared.get(&key).await, kept.get(&key).await))).await;
     assert_eq!(found, keys().map(|key| (None, Some(key))).collect::<Vec<_>>());
+    let tagged = manager
+        .cache::<u32>("tagged")
+        .with_tags(["{tag}"])
+        .with_config(CacheConfig::new().ask_bloom(true).sync(true));
+    tagged.rebuild_bloom(async || Ok::<_, ()>(0..100)).await.unwrap();
+    let load = async |ids: Vec<u32>| ids.into_iter().map(|id| (id, id)).collect::<HashMap<_, _>>();
+    assert_eq!(tagged.get_or_load_many(0..200, load).await.len(), 100);
+    tagged.evict_many(0..50).await;
+    assert_eq!(tagged.get_many(0..200).await.len(), 50);
+    peer.cache::<u32>("tagged").evict_tag("{tag}").await;
+    assert_eq!((tagged.get_many(0..200).await.len(), tagged.might_contain(150).await), (0, true));
+    let limiters = [&manager, &peer].map(|manager| manager.rate_limiter("api", 1, PATIENCE));
+    assert!(limiters[0].acquire(1).await.is_ok() && limiters[1].acquire(1).await.is_err());
     for manager in [manager, peer] {
         assert!(manager.stats().values().all(|stats| stats.store_errors == 0));
         assert!(manager.store_status().unwrap().subscribed);
@@ -98,9 +112,39 @@ async fn cluster() {
     for node in &cluster.nodes {
         assert!(refusal(builder().redis(node.url())).await.contains("use `redis_cluster`"));
     }
+    let spread = builder().defaults(CacheConfig::new().copies(12));
+    let manager = connect(spread, &cluster.spec()).build().await.unwrap();
+    let hot = manager.cache::<u8>("hot");
+    hot.put(1, 1).await;
+    for node in &cluster.nodes {
+        node.run::<()>(&["ACL", "SETUSER", "default", "+keys", "+scan"]);
+        eventually("each shard has a copy", async || {
+            hot.get(1).await == Some(1)
+                && !node.run::<Vec<String>>(&["KEYS", "shop:hot::#copy:*"]).is_empty()
+        })
+        .await;
+    }
+    assert_eq!(manager.cache::<String>("a").purge().await.unwrap(), 200);
     cluster.add_replica();
     let lag = |cluster: &Cluster| make_lag(&cluster.nodes[3], &cluster.nodes[0]);
     assert_survives(&cluster.spec(), cluster, lag, Cluster::fail_over).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_dead_shard_does_not_hold_up_evictions_on_the_others() {
+    let mut cluster = Cluster::start();
+    let shard = |key: &str| cluster.shard_of(&format!("shop:plain::{key}"));
+    let (doomed, id) = (
+        shard("#writes"),
+        (0..100_u64).find(|id| shard(&id.to_string()) != shard("#writes")).unwrap(),
+    );
+    let (owner, db) = (shard(&id.to_string()), Db::default());
+    let manager = connect(builder(), &cluster.spec()).build().await.unwrap();
+    manager.scope(save(db.clone(), id, "old")).await.unwrap();
+    cluster.nodes[doomed].kill();
+    manager.scope(update(db, id, "new")).await.unwrap();
+    assert!(!cluster.nodes[owner].run::<bool>(&["EXISTS", &format!("shop:plain::{id}")]));
 }
 
 #[tokio::test]

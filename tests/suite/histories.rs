@@ -42,6 +42,9 @@ impl Run {
         let processes = caches.into_iter().enumerate().map(start).collect();
         let mut run = Self { processes, unseen: Vec::new(), _origin: origin };
         run.recover(0);
+        wait_until("the filter answers", || {
+            guard != "guarded" || run.processes[0].ask("filtered") != "0"
+        });
         run.step();
         run
     }

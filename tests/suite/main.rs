@@ -3,6 +3,8 @@
 // Expansions must raise no warning in a strict crate.
 #![warn(clippy::pedantic)]
 
+mod batches;
+mod bloom;
 mod compile_errors;
 mod deployments;
 mod expiry;
@@ -16,8 +18,11 @@ mod one_load;
 mod outages;
 mod processes;
 mod races;
+mod rate_limits;
 mod redis_tier;
 mod scopes;
 mod settings;
 mod shop;
 mod spring;
+mod tags;
+mod warm;

@@ -79,7 +79,8 @@ on_redis! {
         manager.scope(save(env.db.clone(), 1, "old")).await.unwrap();
         let marker = manager.local_cache::<u8>("marker");
         marker.put(1, 1).await;
-        proxy.hold_answers();
+        // A read's answer: the stamp, then the record.
+        proxy.hold_answers("*2\r\n$16");
         let reader = spawn(&manager, &env.db, |db| plain(db, 1));
         eventually("the answer is held", async || proxy.is_holding()).await;
         update(env.db.clone(), 1, "new").await.unwrap();

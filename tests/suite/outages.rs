@@ -2,7 +2,7 @@
 
 use crate::shop::{READERS, WRITERS, plain, product, read, save, synced, update, write};
 use cache_runtime::BreakerState::{Closed, HalfOpen, Open};
-use cache_runtime::store::{Eviction, Key};
+use cache_runtime::store::{Eviction, Key, Subject};
 use cache_runtime::{BreakerState, CacheConfig, CacheManager, cache_evict, cacheable};
 use cache_tests::origin::{Db, Down, Row, row};
 use cache_tests::tiers::{Env, recovered, spawn, stats};
@@ -106,8 +106,8 @@ on_custom_store! {
         assert_eq!(env.manager.store_status().unwrap().pending_evictions, 4);
         env.store().set_down(false);
         assert_eq!(env.manager.shutdown().await, 0);
-        let key = |text| Eviction::new("base", Some(Key::from_text(text)));
-        let clear = || Eviction::new("derived", None);
+        let key = |text| Eviction::new("base", Subject::Key(Key::from_text(text)));
+        let clear = || Eviction::new("derived", Subject::All);
         assert_eq!(env.store().evictions(), [key("1"), clear(), key("2"), clear()]);
         assert_eq!(breaker(&env.manager), HalfOpen);
     }
@@ -123,6 +123,28 @@ on_custom_store! {
         env.store().set_down(false);
         assert_eq!(env.manager.shutdown().await, 0);
         assert_eq!(env.peer.cache::<u64>("many").get(0).await, None);
+    }
+
+    async fn loads_that_await_tasks_of_their_own_outlast_the_outage_limit(env) {
+        open_breaker(env).await;
+        let cache = env.manager.cache::<u64>("tree");
+        let parents: Vec<_> = (0..64).map(|id| {
+            let (parent, child) = (cache.clone(), cache.clone());
+            let child = async move { child.get_or_load(id + 64, async { id }).await };
+            tokio::spawn(async move { parent.get_or_load(id, async { tokio::spawn(child).await.unwrap() }).await })
+        }).collect();
+        eventually("the children queue", async || env.stats("tree").in_flight == 128).await;
+        env.advance(10 * SECOND);
+        assert_eq!(join_all(parents).await.into_iter().map(Result::unwrap).sum::<u64>(), 2016);
+    }
+
+    async fn the_outage_limit_does_not_excuse_a_nested_call_from_its_own(env) {
+        let manager = env.builder().cache("guarded", CacheConfig::new().max_loads(1)).build().await.unwrap();
+        env.store().set_down(true);
+        let mut gate = env.db.gate();
+        let _loading = spawn(&manager, &env.db, |db| page(db, 1));
+        gate.reached().await;
+        assert_eq!(manager.scope(page(env.db.clone(), 2)).await, row("no 2 today"));
     }
 
     async fn an_outages_copy_does_not_become_a_lasting_entry(env) {
@@ -143,6 +165,18 @@ on_each_tier! {
         assert_loads_at_once(env, &env.manager_with(CacheConfig::new().max_loads(3)).await, 3).await;
     }
 
+    async fn callers_in_the_queue_take_what_was_loaded_ahead_of_them(env) {
+        let manager = env.manager_with(CacheConfig::new().max_loads(1)).await;
+        let mut gate = env.db.gate();
+        let first = spawn(&manager, &env.db, |db| plain(db, 1));
+        gate.reached().await;
+        let queued = env.waiters(&manager, "plain", 50, |db| plain(db, 1)).await;
+        gate.open();
+        join_all(queued.into_iter().chain([first])).await;
+        // The next in line may start before the first has stored.
+        assert!(env.db.reads() <= 3, "{}", env.db.reads());
+    }
+
     async fn at_max_loads_a_fallback_is_returned_and_not_kept(env) {
         let manager = env.builder().cache("guarded", CacheConfig::new().max_loads(1)).build().await.unwrap();
         let mut gate = env.db.gate();
@@ -150,12 +184,13 @@ on_each_tier! {
         gate.reached().await;
         let waiter = env.waiters(&manager, "guarded", 1, |db| with_fallback(db, 1)).await.remove(0);
         assert_eq!(manager.scope(page(env.db.clone(), 2)).await, row("no 2 today"));
+        let pages = manager.cache::<String>("page");
+        manager.scope(pages.put_with(2, with_fallback(env.db.clone(), 2))).await.unwrap();
         gate.open();
         assert_eq!((loader.await.unwrap(), waiter.await.unwrap()), (Ok(None), Ok(None)));
         assert_eq!(manager.scope(with_fallback(env.db.clone(), 2)).await, Ok(None));
-        env.advance(SECOND);
         assert_eq!(manager.scope(page(env.db.clone(), 2)).await, Ok(None));
-        assert_eq!((stats(&manager, "guarded").fallbacks, env.db.reads()), (1, 2));
+        assert_eq!((stats(&manager, "guarded").fallbacks, env.db.reads()), (2, 2));
     }
 
     async fn nested_loads_take_no_permit_and_do_not_wait_on_one(env) {
@@ -278,4 +313,17 @@ on_redis! {
             assert_eq!(cache.get(1).await, Some(1));
         }
     }
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_delayed_eviction() {
+    #[cache_evict(name = "replicated", key = (), again_after = "100ms")]
+    async fn change() {}
+    let manager = CacheManager::local();
+    let start = std::time::Instant::now();
+    manager.scope(change()).await;
+    manager.shutdown().await;
+    assert_eq!(stats(&manager, "replicated").evictions, 2);
+    // It cannot be early, however loaded the machine is. The clock is coarse.
+    assert!(start.elapsed() >= Duration::from_millis(80));
 }

@@ -77,3 +77,21 @@ fn a_load_overtaken_by_another_process_is_never_served_in_200_runs_of_each_write
         }
     }
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn four_hundred_calls_from_two_processes_get_exactly_a_hundred_permits() {
+    let server = Server::start();
+    let mut workers = [(); 2].map(|()| worker(&server, PATIENCE));
+    for worker in &mut workers {
+        worker.send("limited 200 calls");
+    }
+    cache_tests::wait_until("both are ready", || {
+        server.says(&["INFO", "clients"], "blocked_clients:2")
+    });
+    server.run::<()>(&["RPUSH", "go", "now", "now"]);
+    assert_eq!(
+        workers.iter_mut().map(|worker| worker.receive().parse::<u32>().unwrap()).sum::<u32>(),
+        100
+    );
+}

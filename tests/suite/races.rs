@@ -39,6 +39,16 @@ on_each_tier! {
         }
     }
 
+    async fn an_overtaken_load_cannot_store_under_its_successors_lease(env) {
+        reset(env).await;
+        let (old, old_gate) = env.paused(|db| plain(db, 1)).await;
+        update(env.db.clone(), 1, "1 new").await.unwrap();
+        let _successor = env.paused(|db| plain(db, 1)).await;
+        old_gate.open();
+        old.await.unwrap().unwrap();
+        assert_eq!(plain(env.db.clone(), 1).await, row("1 new"));
+    }
+
     async fn a_refresh_overtaken_by_a_write_does_not_revive_the_value(env) {
         for writer in WRITERS {
             reset(env).await;

@@ -136,8 +136,8 @@ fn check_borrowed(argument: &Argument, target: &Type) -> Result<()> {
     }
 }
 
-/// It is the closure's parameter that the body changes.
-fn take_mut(input: &mut FnArg) -> Option<syn::Token![mut]> {
+/// For an argument that is bound again, since it is the new binding that the body changes.
+pub fn take_mut(input: &mut FnArg) -> Option<syn::Token![mut]> {
     let FnArg::Typed(typed) = input else { return None };
     let Pat::Ident(binding) = &mut *typed.pat else { return None };
     binding.mutability.take()

@@ -6,7 +6,7 @@ use crate::expression::{RenameSelf, located, mention};
 use crate::function::Function;
 use crate::operation::{Operation, uses_result};
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::visit_mut::VisitMut;
 use syn::{Expr, Ident};
 
@@ -22,7 +22,7 @@ impl Phase {
         expression.as_ref().filter(|expression| self.has(expression))
     }
 
-    fn has(self, expression: &Expr) -> bool {
+    pub fn has(self, expression: &dyn ToTokens) -> bool {
         uses_result(expression) == (self == Self::After)
     }
 

@@ -2,6 +2,7 @@
 //! order: early evictions, lookup, body, fills, puts, late evictions.
 
 mod background;
+mod batch;
 mod layer;
 mod reads;
 mod writes;
@@ -12,7 +13,7 @@ use crate::operation::Operation;
 use crate::options::Kind;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::{Ident, ItemFn, Result, Stmt, parse_quote};
+use syn::{Error, Ident, ItemFn, Result, Stmt, Type, parse_quote};
 
 /// `quote!` for code whose variables the user's code cannot see.
 macro_rules! hygienic {
@@ -39,24 +40,43 @@ pub fn function(mut function: Function, operations: &[Operation]) -> Result<Item
     let has_put = !writers.is_empty();
     writers.extend(sites(Kind::Evict, "EVICT"));
 
+    let (batches, limits) = (sites(Kind::Batch, "BATCH"), sites(Kind::Limit, "LIMIT"));
+    if let Some(batch) = batches.last().filter(|_| operations.len() > limits.len() + 1) {
+        return Err(Error::new(
+            batch.operation.span,
+            "`#[cacheable_many]` takes one cache, and stacks only with `#[rate_limit]`: move the others to functions of their own",
+        ));
+    }
+
     let body = std::mem::take(&mut function.body().stmts);
-    let code = match (readers.is_empty(), writers.is_empty()) {
-        (false, true) => reads::expand(&mut function, &readers, body, None)?,
-        (true, _) => {
+    let output = function.output.clone();
+    let shape = hygienic!(let shape = (&&&__cache::Returns::<#output>::PROBE).shape(););
+    let layers = |code| quote!(#shape #code);
+    let code = match (batches.first(), readers.is_empty(), writers.is_empty()) {
+        (Some(batch), ..) => batch::expand(&mut function, batch, &body)?,
+        (None, true, true) => quote!({ #(#body)* }),
+        (None, false, true) => layers(reads::expand(&mut function, &readers, body, None)?),
+        (None, true, false) => {
             let body = user_code(&function, &body, |_| true);
-            writes::expand(&function, &writers, &body, None)?
+            layers(writes::expand(&function, &writers, &body, None)?)
         }
-        (false, false) => {
+        (None, false, false) => {
             let must_run = has_put.then(|| Ident::new("has_put", Span::mixed_site()));
             let reads = reads::expand(&mut function, &readers, body, must_run.as_ref())?;
-            writes::expand(&function, &writers, &reads, must_run.as_ref())?
+            layers(writes::expand(&function, &writers, &reads, must_run.as_ref())?)
         }
     };
 
     let runtime = operations.iter().find_map(|operation| operation.runtime.clone());
     let runtime = runtime.unwrap_or_else(|| parse_quote!(::cache_runtime));
-    let statics = readers.iter().chain(&writers).map(Site::declaration);
-    let output = &function.output;
+    let statics =
+        [&readers, &writers, &batches, &limits].into_iter().flatten().map(Site::declaration);
+    let probe = (readers.len() + writers.len() > 0).then(|| quote!(, Probe as _));
+    let limits = limits.iter().map(|site| site.limit(&output));
+    let filters = readers.iter().filter_map(|site| site.operation.bloom).map(|span| {
+        let span = Span::mixed_site().located_at(span);
+        quote_spanned!(span=> if false { return __cache::MayBeAbsent::absent(); })
+    });
     let guards = readers.iter().filter_map(|site| site.operation.guard.as_ref()).map(|guard| {
         let (refused, absent) = (
             negate(guard),
@@ -65,10 +85,11 @@ pub fn function(mut function: Function, operations: &[Operation]) -> Result<Item
         hygienic!(if #refused { return #absent; })
     });
     let code = hygienic! {
-        use #runtime::__private::{self as __cache, Probe as _};
+        use #runtime::__private::{self as __cache #probe};
         #(#statics)*
+        #(#limits)*
         #(#guards)*
-        let shape = (&&&__cache::Returns::<#output>::PROBE).shape();
+        #(#filters)*
         #code
     };
     function.body().stmts = syn::parse::Parser::parse2(syn::Block::parse_within, code)?;
@@ -101,16 +122,40 @@ fn user_code(function: &Function, body: &[Stmt], takes: impl Fn(&Ident) -> bool)
 
 impl Site<'_> {
     fn declaration(&self) -> TokenStream {
-        let Self { name: site, operation: Operation { kind, name, key, literals, computed, .. } } =
-            self;
-        let role = if *kind == Kind::Read { quote!(reader) } else { quote!(writer) };
+        let (site, Operation { kind, name, key, tags, literals, computed, .. }) =
+            (&self.name, self.operation);
+        let role = match kind {
+            Kind::Read => quote!(reader),
+            Kind::Batch => quote!(batch),
+            Kind::Put | Kind::Evict => quote!(writer),
+            Kind::Limit => quote!(limit),
+        };
         let default_key = (*kind == Kind::Read && key.is_none()).then(|| quote!(.default_key()));
         let settings = computed.iter().map(|(method, _)| method.to_string());
-        let computes = (!computed.is_empty()).then(|| quote!(.computes(&[#(#settings),*])));
+        let settings: Vec<_> = settings.chain(tags.as_ref().map(|_| "tags".into())).collect();
+        let computes = (!settings.is_empty()).then(|| quote!(.computes(&[#(#settings),*])));
         hygienic! {
             static #site: __cache::Site =
                 __cache::Site::#role(#name, &|| (), __cache::CacheConfig::new() #(#literals)*) #default_key #computes;
             __cache::submit!(__cache::Registered(&#site));
+        }
+    }
+
+    fn limit(&self, output: &Type) -> TokenStream {
+        let Operation { key, rate, condition, .. } = self.operation;
+        let (target, key) =
+            (self.target(), key.as_ref().map_or_else(|| quote!(&()), crate::expression::borrow));
+        let refusal =
+            located(output, |span| quote_spanned!(span=> __cache::MayBeLimited::refusal(limited)));
+        let limit = hygienic! {
+            let permit = #target.acquire(#rate, #key);
+            if let ::core::result::Result::Err(limited) = permit.await {
+                return #refusal;
+            }
+        };
+        match condition {
+            Some(condition) => hygienic!(if (#condition) { #limit }),
+            None => hygienic!({ #limit }),
         }
     }
 

@@ -5,6 +5,7 @@ use super::layer::{Layer, Phase};
 use super::{Site, hygienic, user_code};
 use crate::expression::{borrow, located};
 use crate::function::Function;
+use crate::list::key_list;
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Ident, Result, Stmt, parse_quote};
@@ -57,8 +58,12 @@ fn peek(function: &Function, site: &Site) -> TokenStream {
         }
     });
     let key = borrow(&key);
+    let hit = match site.operation.tags.as_ref().map(|tags| key_list(tags, None)) {
+        Some(tags) => hygienic!(reads.peek_tagged(#target, #codec, #key, &#tags)),
+        None => hygienic!(reads.peek(#target, #codec, #key)),
+    };
     let peek = hygienic! {
-        if let ::core::option::Option::Some(hit) = reads.peek(#target, #codec, #key) {
+        if let ::core::option::Option::Some(hit) = #hit {
             return hit;
         }
     };

@@ -4,6 +4,8 @@ use super::layer::{Layer, Phase};
 use super::{Site, hygienic};
 use crate::expression::borrow;
 use crate::function::Function;
+use crate::list::key_list;
+use crate::operation::Operation;
 use crate::options::Kind;
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -36,9 +38,17 @@ pub fn expand(
 
 /// The calls on a `Write` that belong to `phase`, conditions aside.
 fn details(site: &Site, phase: Phase) -> TokenStream {
-    let key = phase.pick(&site.operation.key).map(borrow).map(|key| quote!(.key(#key)));
+    let Operation { key, keys, tags, .. } = site.operation;
+    let target = match keys {
+        Some(keys) => phase
+            .has(&quote!(#keys, #key))
+            .then(|| key_list(keys, key.as_ref()))
+            .map(|keys| quote!(.keys(&#keys))),
+        None => phase.pick(key).map(borrow).map(|key| quote!(.key(#key))),
+    };
+    let tags = phase.pick(tags).map(|tags| key_list(tags, None)).map(|tags| quote!(.tags(&#tags)));
     let config = phase.config(site.operation).map(|config| quote!(.configure(#config)));
-    quote!(#key #config)
+    quote!(#target #tags #config)
 }
 
 fn declare(function: &Function, site: &Site) -> TokenStream {

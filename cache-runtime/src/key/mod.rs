@@ -8,6 +8,7 @@ pub(crate) use encode::KeyBuffer;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
+use smallvec::SmallVec;
 use smol_str::{SmolStr, ToSmolStr};
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -46,11 +47,11 @@ pub(crate) fn escape_name(name: &str) -> SmolStr {
 }
 
 /// An encoded key. It displays as printable ASCII of at most 256 bytes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(Spelling);
 
 /// Text that spells a `u64` is always held as the number, so integer keys are never formatted.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Spelling {
     Number(u64),
     Text(SmolStr),
@@ -67,6 +68,11 @@ impl Key {
     /// The key that displays as `text`.
     pub fn from_text(text: &str) -> Self {
         KeyRef::spelled(text.as_bytes()).to_key()
+    }
+
+    /// `None` if the key's `Serialize` impl fails.
+    pub(crate) fn of<K: CacheKey + ?Sized>(key: &K) -> Option<Self> {
+        KeyBuffer::new().encode(key).map(|encoded| encoded.key.to_key())
     }
 
     #[inline]
@@ -161,4 +167,33 @@ impl fmt::Debug for Key {
 pub(crate) struct Encoded<'a> {
     pub(crate) key: KeyRef<'a>,
     pub(crate) kind: u64,
+}
+
+/// A call's tags, or the keys that it evicts.
+#[derive(Clone, Default)]
+pub struct KeyList {
+    keys: SmallVec<[Key; 2]>,
+    is_spoiled: bool,
+}
+
+impl KeyList {
+    /// Adds one.
+    pub fn push<K: CacheKey + ?Sized>(&mut self, key: &K) {
+        match Key::of(key) {
+            Some(key) => self.keys.push(key),
+            None => self.is_spoiled = true,
+        }
+    }
+
+    pub(crate) fn of(keys: impl IntoIterator<Item = impl CacheKey>) -> Self {
+        let mut list = Self::default();
+        keys.into_iter().for_each(|key| list.push(&key));
+        list
+    }
+
+    /// `None` if one failed to serialize.
+    #[inline]
+    pub(crate) fn keys(&self) -> Option<&[Key]> {
+        (!self.is_spoiled).then_some(&self.keys)
+    }
 }

@@ -33,7 +33,7 @@ pub(super) struct Flight {
 
 #[derive(Default)]
 struct State {
-    answer: Option<Answer>,
+    answer: Option<(Answer, bool)>,
     ending: Option<Ending>,
     failures: usize,
     /// Callers that are loading on the others' behalf.
@@ -53,8 +53,8 @@ impl State {
 }
 
 pub(super) enum Turn {
-    /// The load's value.
-    Answered(Answer),
+    /// The load's value, and whether it was built on a makeshift answer.
+    Answered(Answer, bool),
     /// Read the store again.
     Retry,
     /// Load now, for those who still wait.
@@ -109,8 +109,8 @@ impl Flight {
                 let mut state = flight.state.lock();
                 let now = clock.now();
                 let next_release = *state.next_release.get_or_insert(now.after(lock_wait));
-                if let Some(answer) = &state.answer {
-                    return Turn::Answered(answer.clone());
+                if let Some((answer, is_makeshift)) = &state.answer {
+                    return Turn::Answered(answer.clone(), *is_makeshift);
                 } else if state.failures >= 2 {
                     return Turn::LoadAlone;
                 } else if patient && matches!(state.ending, Some(Ending::Stored | Ending::Lost)) {
@@ -173,7 +173,7 @@ pub(super) async fn lease_end(slot: &Slot, token: Token) -> Ending {
         loop {
             slot.cache.clock().sleep(RECHECK_PERIOD).await;
             let snapshot =
-                slot.call(|store, address| store.read(address)).await.unwrap_or_default();
+                slot.call(|store, address| store.read(address, &[])).await.unwrap_or_default();
             let record = snapshot.record.filter(|record| Some(record.stamp) == snapshot.stamp);
             let lease =
                 record.and_then(|record| record.lease).filter(|lease| slot.now() < lease.until);
@@ -196,8 +196,8 @@ pub(super) struct Duty {
 }
 
 impl Duty {
-    pub(super) fn deliver(self, answer: &Answer) {
-        self.flight.state.lock().answer.get_or_insert_with(|| answer.clone());
+    pub(super) fn deliver(self, answer: &Answer, is_makeshift: bool) {
+        self.flight.state.lock().answer.get_or_insert_with(|| (answer.clone(), is_makeshift));
         // A hung loader keeps the flight alive, and later callers must not find this answer in it.
         self.flight.unlist();
     }

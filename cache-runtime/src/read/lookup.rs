@@ -3,20 +3,22 @@
 use super::single::Read;
 use super::stale::{Found, Old};
 use crate::context::{Context, Load, Mode};
+use crate::hold::Hold;
+use crate::limit::LoadLimit;
 use crate::stats::Event;
 use crate::value::Answer;
 use crate::{hold, write};
 use futures_util::future::BoxFuture;
 use smallvec::SmallVec;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
 pub(super) struct Lookup {
     pub(super) reads: SmallVec<[Read; 1]>,
     pub(super) context: Context,
     options: Options,
-    permits: Vec<OwnedSemaphorePermit>,
+    /// `None` until `max_loads` has let the body in.
+    permits: Option<Vec<OwnedSemaphorePermit>>,
     load: Option<Arc<Load>>,
 }
 
@@ -38,7 +40,7 @@ pub(super) enum Verdict {
 
 impl Lookup {
     pub(super) fn new(context: Context, options: Options) -> Self {
-        Self { reads: SmallVec::new(), context, options, permits: Vec::new(), load: None }
+        Self { reads: SmallVec::new(), context, options, permits: None, load: None }
     }
 
     /// Boxed, so that this code is compiled once and callers' futures stay small.
@@ -49,14 +51,15 @@ impl Lookup {
             } else {
                 Box::pin(self.decide_in_scope()).await
             };
-            match verdict {
-                Verdict::Run if self.may_shed() && !self.try_permits() => self.shed(),
-                Verdict::Answered(_) if self.reads.iter().any(|read| read.access.is_degraded()) => {
-                    self.context.mark_makeshift();
-                    verdict
-                }
-                _ => verdict,
+            let verdict = match verdict {
+                Verdict::Run => Box::pin(self.admit()).await,
+                other => other,
+            };
+            if matches!(verdict, Verdict::Answered(_)) && self.reads.iter().any(Read::is_makeshift)
+            {
+                self.context.mark_makeshift();
             }
+            verdict
         })
     }
 
@@ -80,11 +83,28 @@ impl Lookup {
                 }
             }
         }
-        let is_crowded = || self.reads.iter().any(Read::is_crowded);
+        if !self.options.must_run
+            && self.reads.iter().any(Read::asks_filter)
+            && Box::pin(self.is_filtered()).await
+        {
+            return Verdict::Answered(None);
+        }
+        let is_crowded = || self.limits().into_iter().any(LoadLimit::is_full);
         if self.may_shed() && is_crowded() && !self.reads.iter().any(Read::would_join) {
             return self.shed();
         }
         Box::pin(self.claim()).await
+    }
+
+    async fn is_filtered(&self) -> bool {
+        for read in &self.reads {
+            let slot = &read.access.slot;
+            if read.asks_filter() && !slot.cache.might_contain(&[&slot.address.key]).await[0] {
+                slot.count(Event::Filtered);
+                return true;
+            }
+        }
+        false
     }
 
     /// Waits on one cache at most, before any lease is held, so stacks cannot deadlock.
@@ -135,7 +155,7 @@ impl Lookup {
     pub(super) async fn get(&mut self) -> Option<Answer> {
         let transaction = self.context.transaction.as_ref();
         for read in &mut self.reads {
-            let is_written = transaction.is_some_and(|own| own.covers(&read.access.slot.address));
+            let is_written = transaction.is_some_and(|own| own.covers(&read.access));
             if !is_written && let Some(answer) = read.get().await {
                 if read.access.is_degraded() {
                     self.context.mark_makeshift();
@@ -149,7 +169,7 @@ impl Lookup {
 
     fn may_shed(&self) -> bool {
         let Options { must_run, has_fallback } = self.options;
-        has_fallback && !must_run && !self.context.has_permit && self.context.reads_normally()
+        has_fallback && !must_run && self.context.reads_normally()
     }
 
     fn shed(&mut self) -> Verdict {
@@ -158,37 +178,66 @@ impl Lookup {
         Verdict::Shed
     }
 
-    /// In one order for all callers, so that stacks cannot deadlock.
-    fn needed_permits(&self) -> Vec<Arc<Semaphore>> {
-        let mut needed: Vec<_> =
-            self.reads.iter().filter_map(Read::load_permits).cloned().collect();
-        needed.sort_by_key(Arc::as_ptr);
-        needed.dedup_by_key(|permits| Arc::as_ptr(permits));
-        needed
+    /// Those that this call must pass, in one order for all callers, so that stacks cannot deadlock.
+    fn limits(&self) -> Vec<&LoadLimit> {
+        let limits = self.reads.iter().filter_map(Read::load_limit);
+        let mut limits: Vec<_> =
+            limits.filter(|limit| Some(limit.rank) > self.context.permit).collect();
+        limits.sort_by_key(|limit| (limit.rank, std::ptr::from_ref(*limit)));
+        limits.dedup_by_key(|limit| std::ptr::from_ref(*limit));
+        limits
     }
 
-    fn try_permits(&mut self) -> bool {
-        let permits = self.needed_permits().into_iter().map(Semaphore::try_acquire_owned);
-        permits.collect::<Result<_, _>>().map(|permits| self.permits = permits).is_ok()
+    fn holds(&self) -> Vec<&Hold> {
+        self.reads.iter().filter_map(|read| read.hold.as_ref()).collect()
+    }
+
+    async fn queue(&self) -> Vec<OwnedSemaphorePermit> {
+        let mut permits = Vec::new();
+        for limit in self.limits() {
+            permits.extend(limit.enter().await);
+        }
+        permits
+    }
+
+    /// Passes `max_loads`, unless the call is shed, or is answered by a load that went ahead of it.
+    async fn admit(&mut self) -> Verdict {
+        self.permits = self.limits().into_iter().map(LoadLimit::try_enter).collect();
+        if self.permits.is_some() {
+            return Verdict::Run;
+        } else if self.may_shed() {
+            return self.shed();
+        }
+        self.permits = Some(hold::renewing(self.holds(), self.queue()).await);
+        let may_join = self.context.reads_normally() && !self.options.must_run;
+        for read in self
+            .reads
+            .iter_mut()
+            .filter(|read| may_join && !read.hold.as_ref().is_some_and(Hold::is_owned))
+        {
+            read.look().await;
+            if let Some(answer) = read.take_fresh() {
+                return Verdict::Answered(read.joined(answer));
+            }
+        }
+        Verdict::Run
     }
 
     /// Runs the body under the leases, once `max_loads` has room for it.
     pub(super) fn load<F: Future>(&mut self, body: F) -> impl Future<Output = F::Output> {
-        let mut context = self.context.clone();
-        let mut permits = std::mem::take(&mut self.permits);
-        let has_permits = context.has_permit || !permits.is_empty();
-        let needed = if has_permits { Vec::new() } else { self.needed_permits() };
-        context.has_permit = has_permits || !needed.is_empty();
-        let addresses = self.reads.iter().map(|read| read.access.slot.address.clone()).collect();
-        let load = Load { addresses, outer: context.load.take(), is_makeshift: false.into() };
-        context.load = Some(self.load.insert(Arc::new(load)).clone());
-        let reads = &self.reads;
-        let holds = reads.iter().filter_map(|read| read.hold.as_ref()).collect();
-        Box::pin(hold::renewing(holds, async move {
-            for needed in needed {
-                permits.extend(needed.acquire_owned().await);
-            }
-            reads.iter().for_each(|read| read.access.slot.count(Event::Load));
+        let (mut context, permits) = (self.context.clone(), self.permits.take());
+        context.permit = context.permit.max(self.limits().last().map(|limit| limit.rank));
+        self.load =
+            Some(context.begin_load(
+                self.reads.iter().map(|read| read.access.slot.address.clone()).collect(),
+            ));
+        let this = &*self;
+        Box::pin(hold::renewing(this.holds(), async move {
+            let _permits = match permits {
+                Some(permits) => permits,
+                None => Box::pin(this.queue()).await,
+            };
+            this.reads.iter().for_each(|read| read.access.slot.count(Event::Load));
             context.enter(body).await
         }))
     }
@@ -204,18 +253,38 @@ impl Lookup {
         }
     }
 
-    pub(super) fn fill(&mut self, answer: Answer) -> BoxFuture<'_, ()> {
+    pub(super) fn fill<'a>(&'a mut self, answer: &'a Answer) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let is_makeshift =
-                self.load.as_ref().is_some_and(|load| load.is_makeshift.load(Relaxed));
+            let filling = self.filling();
             for read in &mut self.reads {
-                if self.context.mode == Mode::Reload {
-                    let entry = read.entry(&answer, is_makeshift);
-                    write::replace(&read.access, read.hold.take(), entry).await;
-                } else {
-                    read.fill(&answer, is_makeshift).await;
-                }
+                filling.apply(read, answer).await;
             }
         })
+    }
+
+    pub(super) fn filling(&self) -> Filling {
+        Filling {
+            is_makeshift: self.load.as_ref().is_some_and(|load| load.is_makeshift()),
+            is_reload: self.context.mode == Mode::Reload,
+        }
+    }
+}
+
+/// How one call's answers are stored.
+#[derive(Clone, Copy)]
+pub(super) struct Filling {
+    is_makeshift: bool,
+    is_reload: bool,
+}
+
+impl Filling {
+    pub(super) async fn apply(self, read: &mut Read, answer: &Answer) {
+        read.is_makeshift = self.is_makeshift;
+        if self.is_reload {
+            let entry = read.entry(answer);
+            Box::pin(write::replace(&read.access, read.hold.take(), entry)).await;
+        } else {
+            read.fill(answer).await;
+        }
     }
 }

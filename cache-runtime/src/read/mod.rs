@@ -1,8 +1,11 @@
 //! The read path. This file is the part that is compiled per function: the in-process hit, and the
 //! conversions between the function's return type and the erased values that the rest works on.
 
+mod batch;
 mod flight;
+mod hit;
 mod lookup;
+pub(crate) mod many;
 pub(crate) mod refresh;
 mod single;
 mod stale;
@@ -12,10 +15,9 @@ pub(crate) use flight::Flights;
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::context::{Context, Mode};
-use crate::key::{CacheKey, Key, KeyBuffer};
+use crate::key::{CacheKey, Encoded, Key, KeyBuffer, KeyList};
 use crate::outcome::{Outcome, Shape};
 use crate::site::{Site, Target};
-use crate::stats::Event;
 use crate::value::{Answer, Codec};
 use lookup::{Lookup, Options, Verdict};
 use refresh::Refresh;
@@ -69,9 +71,27 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     ) -> Option<R> {
         // Two copies of the hit path, so that the usual one keeps all of its state in registers.
         if Context::is_set() {
-            return self.peek_scoped(target, codec, key);
+            return self.peek_scoped(target, codec, key, Some(&[]));
         }
-        self.peek_in(Context::NONE, target.bind(Context::NONE), Some(target.site), codec, key)
+        self.peek_in(
+            Context::NONE,
+            target.bind(Context::NONE),
+            Some(target.site),
+            codec,
+            key,
+            Some(&[]),
+        )
+    }
+
+    /// [`peek`](Self::peek), for an entry with tags.
+    pub fn peek_tagged<K: CacheKey + ?Sized>(
+        &mut self,
+        target: Target<'_>,
+        codec: Codec<T>,
+        key: &K,
+        tags: &KeyList,
+    ) -> Option<R> {
+        self.peek_scoped(target, codec, key, tags.keys())
     }
 
     #[inline(never)]
@@ -80,12 +100,14 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         target: Target<'_>,
         codec: Codec<T>,
         key: &K,
+        tags: Option<&[Key]>,
     ) -> Option<R> {
         Context::with(|context| {
-            self.peek_in(context, target.bind(context), Some(target.site), codec, key)
+            self.peek_in(context, target.bind(context), Some(target.site), codec, key, tags)
         })
     }
 
+    /// `tags` is `None` if one failed to serialize.
     #[inline(always)]
     pub(crate) fn peek_in<K: CacheKey + ?Sized>(
         &mut self,
@@ -94,38 +116,26 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         site: Option<&'static Site>,
         codec: Codec<T>,
         key: &K,
+        tags: Option<&[Key]>,
     ) -> Option<R> {
         let mut buffer = KeyBuffer::new();
-        let Some(key) = buffer.encode(key) else {
+        let (Some(key), Some(tags)) = (buffer.encode(key), tags) else {
             binding.warn_of_bad_key();
             return None;
         };
-        if let Some(memory) = &binding.hits
-            && self.slow.is_none()
-            && !self.options.must_run
- && context.reads_normally()
- // A near copy may lag, and an enclosing load would make that last.
- && (context.load.is_none() || binding.in_process)
-        {
-            let cache = &*binding.cache;
-            let hit = memory.fresh(
+        if self.slow.is_none() && !self.options.must_run {
+            let hit = binding.hit(
+                context,
                 key,
-                binding.policy.version,
+                tags,
                 #[inline(always)]
-                |value| {
-                    let success = R::from_answer(value.map(codec.copy))?;
-                    cache.counters.count(Event::LocalHit);
-                    if value.is_none() {
-                        cache.counters.count(Event::AbsentHit);
-                    }
-                    Some(R::succeed(success))
-                },
+                |value| R::from_answer(value.map(codec.copy)).map(R::succeed),
             );
             if hit.is_some() {
                 return hit;
             }
         }
-        self.enlist(context, binding, site, codec, key.key.to_key(), key.kind);
+        self.enlist(context, binding, site, codec, key, tags);
         None
     }
 
@@ -136,16 +146,17 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         binding: &Arc<Binding>,
         site: Option<&'static Site>,
         codec: Codec<T>,
-        key: Key,
-        key_kind: u64,
+        key: Encoded<'_>,
+        tags: &[Key],
     ) {
         if context.mode != Mode::Bypass && binding.accepts(codec.erased, R::OPTIONAL) {
             let slow = self.slow.get_or_insert_with(|| {
                 let lookup = Lookup::new(context.clone(), self.options);
                 Box::new(Slow { lookup, codec, verdict: None })
             });
-            let access = Access::new(binding.clone(), codec.erased, key, key_kind);
-            slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL));
+            let access =
+                Access::new(binding.clone(), codec.erased, key.key.to_key(), key.kind, tags);
+            slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL, context));
         }
     }
 
@@ -222,7 +233,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     pub async fn finish(self, success: R::Success) -> R {
         if let Some(mut slow) = self.slow {
             let answer = slow.codec.answer(R::value(&success));
-            slow.lookup.fill(answer).await;
+            slow.lookup.fill(&answer).await;
         }
         R::succeed(success)
     }

@@ -49,11 +49,11 @@ impl<R> Refresh<R> {
             None => read.count_stale_hit(&old.answer),
             Some(_) => read.access.slot.count(Event::Miss),
         }
-        lookup.context = Context {
-            manager: lookup.context.manager.take(),
-            has_permit: lookup.context.has_permit && wait.is_some(),
-            ..Context::default()
-        };
+        // A caller that waits may still return the result to the loads around it.
+        if wait.is_none() {
+            lookup.context =
+                Context { manager: lookup.context.manager.take(), ..Context::default() };
+        }
         Self { old: output, clock, give_up_at, wait }
     }
 }

@@ -6,6 +6,7 @@ use crate::clock::Timestamp;
 use crate::config::CacheConfig;
 use crate::context::Context;
 use crate::hold::Hold;
+use crate::limit::LoadLimit;
 use crate::policy::Lifetimes;
 use crate::site::Site;
 use crate::slot::{Slot, Tier};
@@ -14,7 +15,7 @@ use crate::store::memory::Fence;
 use crate::store::{Change, Entry, Lease, Life, Purpose};
 use crate::value::Answer;
 use std::sync::Arc;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
 /// Waits after which a caller stops going back to the end of the line.
 const PATIENT_WAITS: usize = 3;
@@ -28,11 +29,15 @@ pub struct Read {
     pub(super) hold: Option<Hold>,
     /// Whether the function can return "absent".
     optional: bool,
+    /// Whether the next look may be through one of the `copies`, which may lag.
+    may_lag: bool,
     pub(super) lifetimes: Lifetimes,
     may_store: bool,
     pub(super) seen: Seen,
     /// Raised before the last look, if what that saw may be kept or served later.
     pub(super) fence: Option<Arc<Fence>>,
+    /// Whether the body that gave the answer had been given a makeshift one.
+    pub(super) is_makeshift: bool,
     defect: Option<Event>,
     duties: Vec<Duty>,
     /// When the value that this call is refreshing became old.
@@ -46,7 +51,7 @@ pub(super) struct Seen {
     now: Timestamp,
     pub(super) entry: Option<(Life, Answer)>,
     pub(super) lease: Option<Lease>,
-    basis: Basis,
+    pub(super) basis: Basis,
 }
 
 impl Read {
@@ -60,8 +65,14 @@ impl Read {
         self.lifetimes = self.lifetimes.with(computed, &self.access.slot.cache.named);
     }
 
-    pub(super) fn new(site: Option<&'static Site>, access: Access, optional: bool) -> Self {
+    pub(super) fn new(
+        site: Option<&'static Site>,
+        access: Access,
+        optional: bool,
+        context: &Context,
+    ) -> Self {
         Self {
+            may_lag: access.binding.policy.copies > 1 && context.load.is_none(),
             site,
             lifetimes: access.binding.policy.lifetimes,
             may_store: true,
@@ -70,6 +81,7 @@ impl Read {
             optional,
             seen: Seen::default(),
             fence: None,
+            is_makeshift: false,
             defect: None,
             duties: Vec::new(),
             refreshing: None,
@@ -79,18 +91,54 @@ impl Read {
 
     /// Reads the record, from the process's memory if the shared store fails.
     pub(super) async fn look(&mut self) {
-        let (Slot { cache, address, tier }, policy) =
-            (&self.access.slot, &self.access.binding.policy);
-        let copies = policy.local_ttl.is_some() && *tier == Tier::Shared;
-        let serves_later = policy.stale_if_error || policy.soft_timeout.is_some();
-        self.fence = (copies || serves_later).then(|| Arc::new(cache.memory.fence(&address.key)));
-        let asked = copies.then(|| cache.clock().now());
-        let View { now, entry, lease, defect, basis } = loop {
-            match self.access.look().await {
+        let asked = self.raise_fence();
+        let view = loop {
+            let view = match std::mem::take(&mut self.may_lag) {
+                true => Box::pin(self.access.look_through_copy()).await,
+                false => self.access.look().await,
+            };
+            match view {
                 Ok(view) => break view,
                 Err(_) => self.degrade(),
             }
         };
+        self.absorb(view, asked);
+    }
+
+    /// [`look`](Self::look) in one request, for reads that differ only in their keys.
+    pub(super) async fn look_many(reads: &mut [Self]) {
+        let asked: Vec<_> = reads.iter_mut().map(Self::raise_fence).collect();
+        let views = loop {
+            let accesses: Vec<_> = reads.iter().map(|read| &read.access).collect();
+            let is_one_tier =
+                accesses.windows(2).all(|pair| pair[0].slot.tier == pair[1].slot.tier);
+            if accesses.is_empty() {
+                return;
+            } else if is_one_tier && let Ok(views) = Access::look_many(&accesses).await {
+                break views;
+            }
+            reads
+                .iter_mut()
+                .filter(|read| read.access.slot.tier == Tier::Shared)
+                .for_each(Self::degrade);
+        };
+        for ((read, view), asked) in reads.iter_mut().zip(views).zip(asked) {
+            read.absorb(view, asked);
+        }
+    }
+
+    /// Gives the time, if what the look finds is to be kept as a near copy.
+    fn raise_fence(&mut self) -> Option<Timestamp> {
+        let Access { slot: Slot { cache, address, tier }, binding, tags, .. } = &self.access;
+        let copies = binding.policy.local_ttl.is_some() && *tier == Tier::Shared;
+        let serves_later = binding.policy.stale_if_error || binding.policy.soft_timeout.is_some();
+        self.fence =
+            (copies || serves_later).then(|| Arc::new(cache.memory.fence(&address.key, tags)));
+        copies.then(|| cache.clock().now())
+    }
+
+    fn absorb(&mut self, view: View, asked: Option<Timestamp>) {
+        let View { now, entry, lease, defect, basis } = view;
         let decoded = entry.map(|entry| {
             let answer = self.access.decode(entry.payload).ok_or(Event::DecodeFailure)?;
             if self.accepts(&answer) { Ok((entry.life, answer)) } else { Err(Event::Mismatch) }
@@ -121,7 +169,7 @@ impl Read {
             .map_or(self.optional, |value| (**value).type_id() == self.access.value_type.id)
     }
 
-    fn take_fresh(&mut self) -> Option<Answer> {
+    pub(super) fn take_fresh(&mut self) -> Option<Answer> {
         let now = self.seen.now;
         self.seen.entry.take_if(|(life, _)| now < life.fresh_until).map(|(_, answer)| answer)
     }
@@ -137,7 +185,22 @@ impl Read {
     /// Reads once, and gives the answer if it is fresh.
     pub(super) async fn get(&mut self) -> Option<Answer> {
         self.look().await;
+        self.take_hit()
+    }
+
+    pub(super) fn take_hit(&mut self) -> Option<Answer> {
         self.take_fresh().inspect(|answer| self.count_hit(answer))
+    }
+
+    /// Whether the Bloom filter may answer this miss. A degraded read does not wait on it again.
+    pub(super) fn asks_filter(&self) -> bool {
+        self.access.binding.policy.ask_bloom && self.optional && !self.access.is_degraded()
+    }
+
+    /// Gives the lease up, and with it the duty to those who wait.
+    pub(super) fn release(&mut self) {
+        self.hold = None;
+        self.duties.clear();
     }
 
     pub(super) async fn take_lease(&mut self) -> bool {
@@ -152,13 +215,14 @@ impl Read {
         self.hold.is_some()
     }
 
-    /// The permits of `max_loads`, if this read's load would need one.
-    pub(super) fn load_permits(&self) -> Option<&Arc<Semaphore>> {
-        self.access.slot.cache.load_permits(self.access.is_degraded())
+    /// `max_loads`, if it applies to this read's load.
+    pub(super) fn load_limit(&self) -> Option<&LoadLimit> {
+        self.access.slot.cache.load_limit(self.access.is_degraded())
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.load_permits().is_some_and(|permits| permits.available_permits() == 0)
+    /// Whether this read's answer is one that must not last in an enclosing cache.
+    pub(super) fn is_makeshift(&self) -> bool {
+        self.is_makeshift || self.access.is_degraded()
     }
 
     /// Whether [`claim`](Self::claim) would begin by waiting for another caller's value.
@@ -170,7 +234,7 @@ impl Read {
     /// After a miss: takes or shares the lease, or, if this call `waits`, gives another's answer.
     pub(super) async fn claim(&mut self, context: &Context, mut waits: bool) -> Option<Answer> {
         // The loader may be queueing for the very permit that an enclosing load holds.
-        waits &= !(context.has_permit && self.is_crowded());
+        waits &= !(context.permit.is_some() && self.load_limit().is_some_and(LoadLimit::is_full));
         let mut waited = 0;
         for _ in 0..MAX_LOOKS {
             if let Some(answer) = self.take_fresh() {
@@ -188,7 +252,8 @@ impl Read {
                     waited += 1;
                     match Flight::wait(slot, lease, policy.lock_wait, waited <= PATIENT_WAITS).await
                     {
-                        Turn::Answered(answer) if self.accepts(&answer) => {
+                        Turn::Answered(answer, is_makeshift) if self.accepts(&answer) => {
+                            self.is_makeshift = is_makeshift;
                             return Some(self.joined(answer));
                         }
                         Turn::Retry => {}
@@ -196,7 +261,7 @@ impl Read {
                             self.duties.push(duty);
                             waits = false;
                         }
-                        Turn::Answered(_) | Turn::LoadAlone => waits = false,
+                        Turn::Answered(..) | Turn::LoadAlone => waits = false,
                     }
                 }
                 Some(lease) => {
@@ -218,27 +283,24 @@ impl Read {
     }
 
     fn deliver(&mut self, answer: &Answer) {
-        self.duties.drain(..).for_each(|duty| duty.deliver(answer));
+        self.duties.drain(..).for_each(|duty| duty.deliver(answer, self.is_makeshift));
     }
 
     pub(super) fn may_store(&self) -> bool {
         self.may_store && self.access.binding.may_store()
     }
 
-    pub(super) fn entry(&self, answer: &Answer, is_makeshift: bool) -> Option<Entry> {
-        self.may_store().then(|| self.access.entry(answer, &self.lifetimes, is_makeshift)).flatten()
+    /// What is built on a makeshift answer is kept only as an outage's own copy.
+    pub(super) fn entry(&self, answer: &Answer) -> Option<Entry> {
+        let may_store = self.may_store() && (!self.is_makeshift || self.access.is_degraded());
+        may_store.then(|| self.access.entry(answer, &self.lifetimes)).flatten()
     }
 
     /// Stores what the body gave, and hands it to this process's waiters whether or not it is stored.
-    pub(super) async fn fill(&mut self, answer: &Answer, is_makeshift: bool) {
+    pub(super) async fn fill(&mut self, answer: &Answer) {
         if let Some(hold) = self.hold.take() {
-            match self.entry(answer, is_makeshift) {
-                Some(entry) => {
-                    let stored = hold.finish(Change::Fill(entry)).await;
-                    if !stored {
-                        self.access.slot.count(Event::RefusedStore);
-                    }
-                }
+            match self.entry(answer) {
+                Some(entry) => _ = self.access.store(hold, entry, Change::Fill).await,
                 // A released waiter ends a hung loader's lease too, or each later caller would wait on it.
                 None if hold.is_owned() || !self.duties.is_empty() => {
                     hold.finish(Change::Discard).await;

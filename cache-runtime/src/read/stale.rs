@@ -42,6 +42,14 @@ impl Read {
         Some(answer)
     }
 
+    /// The old value, if it is to be served because another caller is refreshing it.
+    pub(super) fn take_stale_hit(&self) -> Option<Answer> {
+        let is_refreshed = self.access.binding.policy.logical_expire && self.seen.lease.is_some();
+        let (_, answer) = self.old().filter(|_| is_refreshed)?;
+        self.count_stale_hit(&answer);
+        Some(answer)
+    }
+
     pub(super) fn count_stale_hit(&self, answer: &Answer) {
         self.count_hit(answer);
         self.access.slot.count(Event::StaleHit);
@@ -84,12 +92,15 @@ impl Read {
         Found::Miss
     }
 
-    async fn await_refresh(&self, lease: Lease, until: Timestamp) -> Option<Answer> {
+    async fn await_refresh(&mut self, lease: Lease, until: Timestamp) -> Option<Answer> {
         let slot = &self.access.slot;
         tokio::select! {
             biased;
             turn = Flight::wait(slot, lease, self.access.binding.policy.lock_wait, true) => match turn {
-                Turn::Answered(answer) if self.accepts(&answer) => Some(answer),
+                Turn::Answered(answer, is_makeshift) if self.accepts(&answer) => {
+                    self.is_makeshift = is_makeshift;
+                    Some(answer)
+                }
                 _ => None,
             },
             () = slot.cache.clock().sleep_until(until) => None,

@@ -2,10 +2,11 @@
 //! then this process does not read their keys from it.
 
 use super::{BreakerState, Shared};
-use crate::store::{Address, Eviction};
-use crate::{background, clock};
+use crate::store::{Address, Eviction, Key, Subject};
+use crate::{CHUNK, background, clock};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -14,7 +15,6 @@ use tokio::sync::Notify;
 
 /// Past this many evictions of single keys, their caches are cleared instead.
 const MAX_KEYS: usize = 10_000;
-const LARGEST_BATCH: usize = 512;
 const RETRY_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
@@ -31,6 +31,7 @@ struct Queue {
     /// Numbered, since an overflow can rewrite the queue while a batch is on its way.
     evictions: VecDeque<(u64, Eviction)>,
     latest: HashMap<Eviction, u64>,
+    by_cache: HashMap<SmolStr, usize>,
     last_number: u64,
     /// The length that the last overflow left, which the limit does not count.
     floor: usize,
@@ -42,6 +43,7 @@ struct Queue {
 impl Queue {
     fn push(&mut self, eviction: Eviction) {
         self.last_number += 1;
+        *self.by_cache.entry(eviction.cache.clone()).or_default() += 1;
         self.latest.insert(eviction.clone(), self.last_number);
         self.evictions.push_back((self.last_number, eviction));
     }
@@ -55,15 +57,18 @@ impl Queue {
             "too many undelivered evictions; these caches will be cleared instead"
         );
         self.latest.clear();
+        self.by_cache.clear();
         // Twice over: a cache that is built from another must also be cleared after it.
         for cache in caches.iter().chain(&caches) {
-            self.push(Eviction { cache: cache.clone(), key: None });
+            self.push(Eviction::new(cache, Subject::All));
         }
         self.floor = self.evictions.len();
     }
 
-    fn last_reaching(&self, address: &Address) -> Option<u64> {
-        Eviction::reaching(address).filter_map(|eviction| self.latest.get(&eviction).copied()).max()
+    fn last_reaching(&self, address: &Address, tags: &[Key]) -> Option<u64> {
+        Eviction::reaching(address, tags)
+            .filter_map(|eviction| self.latest.get(&eviction).copied())
+            .max()
     }
 
     /// An overflow's clears stand for all that came before them.
@@ -76,6 +81,10 @@ impl Queue {
             self.evictions.pop_front_if(|(number, _)| *number <= up_to)
         {
             self.floor = self.floor.saturating_sub(1);
+            match self.by_cache.get_mut(&eviction.cache) {
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = self.by_cache.remove(&eviction.cache),
+            }
             if self.latest.get(&eviction) == Some(&number) {
                 self.latest.remove(&eviction);
             }
@@ -89,7 +98,11 @@ impl Backlog {
     }
 
     pub(crate) fn len_of(&self, cache: &str) -> usize {
-        self.queue.lock().evictions.iter().filter(|(_, eviction)| eviction.cache == cache).count()
+        if self.len() == 0 {
+            0
+        } else {
+            self.queue.lock().by_cache.get(cache).copied().unwrap_or(0)
+        }
     }
 
     pub(crate) async fn drained(&self) {
@@ -106,12 +119,12 @@ impl Backlog {
 impl Shared {
     /// False while the store may still hold a value for `address` that was evicted. A store that is
     /// answering gets a moment to confirm that eviction: the batch on its way, and the next.
-    pub(crate) async fn may_read(&self, address: &Address) -> bool {
+    pub(crate) async fn may_read(&self, address: &Address, tags: &[Key]) -> bool {
         let Backlog { queue, tried, .. } = &self.backlog;
         if self.backlog.len() == 0 {
             return true;
         }
-        let Some(awaited) = queue.lock().last_reaching(address) else { return true };
+        let Some(awaited) = queue.lock().last_reaching(address, tags) else { return true };
         for tries_left in (0..=2).rev() {
             let tried = Box::pin(tried.notified());
             let (is_confirmed, is_stalled) = {
@@ -146,7 +159,7 @@ impl Shared {
     /// Holds the store until all is delivered, even if the manager is dropped first.
     async fn deliver_backlog(self: Arc<Self>) {
         // Shrinks after a failure, so that a store too slow for a whole batch still gets there.
-        let mut size = LARGEST_BATCH;
+        let mut size = CHUNK;
         loop {
             let (numbers, batch): (Vec<_>, Vec<_>) = {
                 let mut queue = self.backlog.queue.lock();
@@ -166,7 +179,7 @@ impl Shared {
             }
             self.backlog.tried.notify_waiters();
             if delivered {
-                size = (size * 2).min(LARGEST_BATCH);
+                size = (size * 2).min(CHUNK);
             } else {
                 size = size.div_ceil(2);
                 clock::sleep(RETRY_PERIOD).await;

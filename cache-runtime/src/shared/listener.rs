@@ -2,7 +2,7 @@
 
 use super::Shared;
 use crate::manager::{CacheManager, Caches};
-use crate::store::Eviction;
+use crate::store::{Eviction, Subject};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
@@ -28,7 +28,7 @@ impl Listener {
         self.with(|caches, _| {
             let cache = caches.by_name.read().get(eviction.cache()).cloned();
             if let Some(cache) = cache {
-                cache.memory.evict_now(eviction.key());
+                cache.memory.evict_now(&eviction.subject);
             }
         });
     }
@@ -54,7 +54,7 @@ impl Listener {
         self.with(|_, shared| {
             // Twice over: a cache that is built from another must also be cleared after it.
             for cache in caches.iter().chain(caches) {
-                let clear = Eviction::new(cache.as_ref(), None);
+                let clear = Eviction::new(cache.as_ref(), Subject::All);
                 shared.defer(clear.clone());
                 self.evicted(&clear);
             }
@@ -71,7 +71,7 @@ impl Listener {
         self.with(|caches, shared| {
             // In this order, a copy that spans the change is either dropped or short-lived.
             shared.subscribed.store(false, SeqCst);
-            caches.by_name.read().values().for_each(|cache| cache.memory.evict_now(None));
+            caches.by_name.read().values().for_each(|cache| cache.memory.evict_now(&Subject::All));
             shared.subscribed.store(subscribed, SeqCst);
         });
     }

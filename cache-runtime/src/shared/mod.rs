@@ -9,7 +9,7 @@ pub(crate) use breaker::Thresholds;
 pub use listener::Listener;
 
 use crate::clock::{self, Clock};
-use crate::store::{Store, StoreError, StoreFuture};
+use crate::store::{Services, Store, StoreError, StoreFuture};
 use backlog::Backlog;
 use breaker::Breaker;
 use std::sync::Arc;
@@ -37,9 +37,10 @@ pub struct StoreStatus {
 
 pub(crate) struct Shared {
     pub(crate) store: Arc<dyn Store>,
+    /// `None` for a custom store.
+    pub(crate) services: Option<Arc<dyn Services>>,
     pub(crate) backlog: Backlog,
     breaker: Breaker,
-    /// `None` for a store that keeps its own.
     deadline: Option<Duration>,
     clock: Clock,
     subscribed: AtomicBool,
@@ -51,15 +52,18 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn new(
         store: Arc<dyn Store>,
-        deadline: Option<Duration>,
+        services: Option<Arc<dyn Services>>,
+        deadline: Duration,
         thresholds: Thresholds,
         clock: Clock,
     ) -> Arc<Self> {
         Arc::new(Self {
             store,
+            // Redis keeps its own deadlines, one per batch of reads.
+            deadline: services.is_none().then_some(deadline),
+            services,
             backlog: Backlog::default(),
             breaker: Breaker::new(thresholds, clock.clone()),
-            deadline,
             clock,
             subscribed: AtomicBool::new(false),
             failovers: AtomicU64::new(0),

@@ -3,11 +3,15 @@
 //!
 //! A store makes no decisions. It keeps one [`Record`] per [`Address`] and changes it atomically;
 //! freshness, waiting, stamps and formats are all judged by the caller.
+//!
+//! On a store of your own there is no Bloom filter and no `copies`, and rate limits and scheduled
+//! rounds are counted in each process.
 
 pub(crate) mod memory;
 mod record;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+mod services;
 
 pub use crate::clock::Timestamp;
 pub use crate::key::Key;
@@ -15,8 +19,9 @@ pub use crate::shared::Listener;
 pub(crate) use record::Content;
 pub use record::{
     Address, Change, Claim, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record,
-    Snapshot, Stamp, Token,
+    Snapshot, Stamp, Subject, Token,
 };
+pub(crate) use services::Services;
 
 use smol_str::SmolStr;
 use std::fmt;
@@ -33,8 +38,19 @@ pub trait Store: Send + Sync + 'static {
     /// The time by which all of the store's users judge deadlines.
     fn now(&self) -> Timestamp;
 
-    /// Fetches a record and its cache's stamp. Both must be read after this call began.
-    fn read<'a>(&'a self, address: &'a Address) -> StoreFuture<'a, Snapshot>;
+    /// Fetches a record, its cache's stamp and those of `tags`. All must be read after this call began.
+    fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot>;
+
+    /// [`read`](Self::read) for several records of one cache, in order.
+    fn read_many<'a>(
+        &'a self,
+        addresses: &'a [&'a Address],
+        tags: &'a [Key],
+    ) -> StoreFuture<'a, Vec<Snapshot>> {
+        Box::pin(futures_util::future::try_join_all(
+            addresses.iter().map(|address| self.read(address, tags)),
+        ))
+    }
 
     /// Atomically, if the record is still at the claim's revision, gives it a lease with a new
     /// token, replacing any other. Gives `None` if the record has changed.
@@ -51,11 +67,19 @@ pub trait Store: Send + Sync + 'static {
     /// Gives a cache's stamp, creating it if it is missing.
     fn stamp<'a>(&'a self, cache: &'a str, stamp: Stamp) -> StoreFuture<'a, Token>;
 
+    /// Gives a tag's stamp, creating it if it is missing, and keeps it at least until `keep_until`.
+    fn tag_stamp<'a>(
+        &'a self,
+        cache: &'a str,
+        tag: &'a Key,
+        keep_until: Timestamp,
+    ) -> StoreFuture<'a, Token>;
+
     /// Atomically deletes a cache's [`Stamp::Writes`] and gives what it was.
     fn take_write_stamp<'a>(&'a self, cache: &'a str) -> StoreFuture<'a, Option<Token>>;
 
-    /// For each eviction in order: deletes its cache's [`Stamp::Writes`], then the record with its
-    /// lease (or [`Stamp::Entries`], for a clear), then reports it to other processes.
+    /// For each eviction in order: deletes its cache's [`Stamp::Writes`], then its
+    /// [`Subject`] (a record with its lease, or a stamp), then reports it to other processes.
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()>;
 
     /// Resolves when the lease with `token` has ended, at once if it already has. Without this,

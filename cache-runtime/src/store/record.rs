@@ -25,24 +25,37 @@ impl Address {
     }
 }
 
-/// The removal of one record, or of all of a cache's.
+/// What an eviction removes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// One record.
+    Key(Key),
+    /// One tag's stamp, and so the entries that were made under it.
+    Tag(Key),
+    /// [`Stamp::Entries`], and so every entry.
+    All,
+}
+
+/// A removal from one cache.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Eviction {
     pub(crate) cache: SmolStr,
-    pub(crate) key: Option<Key>,
+    pub(crate) subject: Subject,
+    /// It removes nothing, and only tells the Bloom filter. Custom stores get none of these.
+    pub(crate) is_announcement: bool,
 }
 
 impl Eviction {
-    /// An eviction of `key` from `cache`, as another process reported it.
-    pub fn new(cache: &str, key: Option<Key>) -> Self {
-        Self { cache: cache.into(), key }
+    /// An eviction from `cache`, as another process reported it.
+    pub fn new(cache: &str, subject: Subject) -> Self {
+        Self { cache: cache.into(), subject, is_announcement: false }
     }
 
-    /// The evictions that would remove the record at `address`.
-    pub(crate) fn reaching(address: &Address) -> impl Iterator<Item = Self> {
-        [None, Some(address.key.clone())]
-            .into_iter()
-            .map(|key| Self { cache: address.cache.clone(), key })
+    /// The evictions that would remove the entry at `address`, which has `tags`.
+    pub(crate) fn reaching(address: &Address, tags: &[Key]) -> impl Iterator<Item = Self> {
+        let own = [Subject::All, Subject::Key(address.key.clone())].into_iter();
+        own.chain(tags.iter().cloned().map(Subject::Tag))
+            .map(|subject| Self::new(&address.cache, subject))
     }
 
     /// The cache's name, as in [`Address::cache`].
@@ -50,14 +63,15 @@ impl Eviction {
         &self.cache
     }
 
-    /// The key to remove, or `None` to clear the cache.
-    pub fn key(&self) -> Option<&Key> {
-        self.key.as_ref()
+    /// What to remove.
+    pub fn subject(&self) -> &Subject {
+        &self.subject
     }
 
-    /// The record to remove, or `None` to clear the cache.
+    /// The record to remove, if the subject is a key.
     pub fn address(&self) -> Option<Address> {
-        Some(Address { cache: self.cache.clone(), key: self.key.clone()? })
+        let Subject::Key(key) = &self.subject else { return None };
+        Some(Address { cache: self.cache.clone(), key: key.clone() })
     }
 }
 
@@ -159,7 +173,7 @@ pub struct Lease {
 pub struct Record {
     /// The cache's [`Stamp::Entries`] when the lease was taken.
     pub stamp: Token,
-    /// A digest of the value's type, the key's kind and the version.
+    /// A digest of the value's type, the key's kind, the version and the tags' stamps.
     pub format: u64,
     /// The answer, if one was stored.
     pub entry: Option<Entry>,
@@ -176,6 +190,8 @@ pub struct Snapshot {
     pub revision: Vec<u8>,
     /// The cache's [`Stamp::Entries`], if it has one.
     pub stamp: Option<Token>,
+    /// The stamp of each tag that was asked for, if it has one.
+    pub tags: Vec<Option<Token>>,
 }
 
 /// A request for a lease.

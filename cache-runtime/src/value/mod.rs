@@ -2,6 +2,7 @@
 
 mod exact;
 
+use crate::store::Token;
 use crate::store::memory::{AnyTable, Table};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -74,6 +75,12 @@ impl ValueType {
 #[inline]
 pub(crate) fn format(type_digest: u64, key_kind: u64, version: u32) -> u64 {
     type_digest ^ key_kind ^ u64::from(version).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}
+
+/// What an entry's tags add to its format, in any order. `None` if a tag has no stamp.
+#[inline]
+pub(crate) fn tag_digest(mut stamps: impl Iterator<Item = Option<Token>>) -> Option<u64> {
+    stamps.try_fold(0, |sum: u64, stamp| Some(sum.wrapping_add(xxh3_64(&stamp?.0.to_le_bytes()))))
 }
 
 /// Proof that `T` can be cached. Making one is the only step with bounds on `T`, so a missing

@@ -9,6 +9,7 @@ mod transaction;
 
 pub(crate) use put::{replace, seize};
 pub(crate) use repeats::Repeats;
+pub(crate) use single::Write;
 pub(crate) use transaction::Transaction;
 
 use crate::binding::Binding;
@@ -17,7 +18,6 @@ use crate::outcome::{Outcome, Shape};
 use crate::site::{Site, Target};
 use crate::value::Codec;
 use pending::Pending;
-use single::Write;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -92,7 +92,7 @@ impl<R: Outcome<T>, T> Writes<R, T> {
         body: Pin<Box<impl Future<Output = R>>>,
     ) -> ControlFlow<R, R::Success> {
         self.pending.begin().await;
-        match self.pending.renewing(body).await.split() {
+        match self.pending.run(body).await.split() {
             Ok(success) => Continue(success),
             Err(failure) => {
                 self.pending.fail();

@@ -1,8 +1,10 @@
 //! The writes of one call or transaction, until each has been applied. Dropping them early evicts.
 
+use super::removal::Reach;
 use super::single::{Moment, Write};
 use super::transaction::Transaction;
 use super::{put, removal};
+use crate::context::{Context, Load};
 use crate::hold;
 use crate::value::Answer;
 use foldhash::HashSet;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 pub(super) struct Pending {
     pub(super) writes: Vec<Write>,
     stage: Stage,
+    load: Option<Arc<Load>>,
     transaction: Option<Arc<Transaction>>,
 }
 
@@ -25,12 +28,12 @@ enum Stage {
 
 impl Pending {
     pub(super) fn new(transaction: Option<Arc<Transaction>>) -> Self {
-        Self { writes: Vec::new(), stage: Stage::Declared, transaction }
+        Self { writes: Vec::new(), stage: Stage::Declared, load: None, transaction }
     }
 
     /// A transaction's writes, whose statements have run and may be committed at any moment.
     pub(super) fn uncommitted(writes: Vec<Write>) -> Self {
-        Self { writes, stage: Stage::Running, transaction: None }
+        Self { writes, stage: Stage::Running, load: None, transaction: None }
     }
 
     /// Evicts what goes before the body, and prepares the puts.
@@ -40,13 +43,24 @@ impl Pending {
                 self.writes.iter().for_each(|write| transaction.foresee(write));
             }
             let is_early = |write: &Write| write.moment == Moment::BeforeBody;
-            let early: Vec<_> =
-                self.writes.iter().filter(|write| is_early(write)).map(Write::removal).collect();
+            let early: Vec<_> = self
+                .writes
+                .iter()
+                .filter(|write| is_early(write))
+                .flat_map(Write::removals)
+                .collect();
             self.stage = Stage::EvictingEarly;
             removal::deliver(&early).await;
             for write in self.writes.iter_mut().filter(|write| is_early(write)) {
                 let is_due_again = write.again_after.is_some() || self.transaction.is_some();
-                write.moment = if is_due_again { Moment::AfterAnyResult } else { Moment::Never };
+                write.moment = Moment::AfterAnyResult;
+                if !is_due_again {
+                    // A rebuild that begins during the body would otherwise miss its row.
+                    write.reach = Reach::Filter;
+                    if write.binding.cache.filters().is_none() {
+                        write.moment = Moment::Never;
+                    }
+                }
             }
             for write in &mut self.writes {
                 write.prepare().await;
@@ -55,21 +69,30 @@ impl Pending {
         })
     }
 
-    pub(super) fn renewing<F: Future>(&self, body: F) -> impl Future<Output = F::Output> {
+    /// Runs the body under the puts' leases. What it gives them to store is a load's result too.
+    pub(super) fn run<F: Future>(&mut self, body: F) -> impl Future<Output = F::Output> {
+        let mut context = Context::current();
+        if self.writes.iter().any(|write| write.put.is_some()) {
+            self.load = Some(context.begin_load(HashSet::default()));
+        }
         let holds = self.writes.iter().filter_map(|write| write.put.as_ref()?.hold.as_ref());
-        Box::pin(hold::renewing(holds.collect(), body))
+        Box::pin(hold::renewing(holds.collect(), context.enter(body)))
     }
 
     /// The body returned `Err`: only `on_error` evictions are left to apply.
     pub(super) fn fail(&mut self) {
         self.stage = Stage::Applying;
-        self.writes.retain(|write| write.moment == Moment::AfterAnyResult);
+        self.writes
+            .retain(|write| write.moment == Moment::AfterAnyResult && write.reach != Reach::Filter);
     }
 
     /// Takes what the body gave, and applies the writes or leaves them to the transaction.
     pub(super) fn finish(&mut self, answer: Option<Answer>) -> BoxFuture<'_, ()> {
         self.writes.iter_mut().for_each(|write| write.learn(answer.as_ref()));
         self.writes.retain(|write| write.moment != Moment::Never);
+        if self.load.as_ref().is_some_and(|load| load.is_makeshift()) {
+            self.writes.iter_mut().for_each(Write::become_eviction);
+        }
         if let Some(transaction) = &self.transaction {
             transaction.take(&mut self.writes);
         }
@@ -82,16 +105,15 @@ impl Pending {
         let (mut removals, mut stored) = (Vec::new(), HashSet::default());
         // Backwards, since a put that stores makes the earlier writes of its key moot.
         for write in self.writes.iter_mut().rev() {
-            let removal = write.removal();
-            if !stored.contains(&removal.identity()) {
-                match write.store().await {
-                    Some(access) => {
-                        stored.insert(removal.identity());
-                        removals.extend(put::outdate_copies(&access));
-                    }
-                    None => removals.push(removal),
-                }
+            let mut own: Vec<_> =
+                write.removals().filter(|removal| !stored.contains(&removal.identity())).collect();
+            if !own.is_empty()
+                && let Some(access) = write.store().await
+            {
+                stored.extend(own.drain(..).map(|removal| removal.identity()));
+                own.extend(put::outdate_copies(&access));
             }
+            removals.extend(own.into_iter().rev());
             write.become_eviction();
         }
         removals.reverse();
@@ -103,7 +125,7 @@ impl Pending {
 impl Write {
     fn schedule_repeat(&self) {
         if let Some(delay) = self.again_after {
-            self.removal().repeat_after(delay);
+            self.removals().for_each(|removal| removal.repeat_after(delay));
         }
     }
 }
@@ -122,12 +144,13 @@ impl Drop for Pending {
             transaction.take(&mut self.writes);
         }
         for write in &self.writes {
-            let removal = write.removal();
-            removal.defer();
+            write.removals().for_each(|removal| removal.defer());
             write.schedule_repeat();
             if self.stage == Stage::Running {
                 // A statement that the body had sent may yet commit.
-                removal.repeat_after(write.binding.policy.lock_ttl);
+                write
+                    .removals()
+                    .for_each(|removal| removal.repeat_after(write.binding.policy.lock_ttl));
             }
         }
     }

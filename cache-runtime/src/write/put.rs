@@ -1,12 +1,12 @@
 //! How a put earns the right to store, and what it must still evict afterwards.
 
-use super::removal::{self, Removal};
+use super::removal::{self, Reach, Removal};
 use crate::access::Access;
 use crate::hold::Hold;
 use crate::policy::Lifetimes;
 use crate::slot::Tier;
 use crate::stats::Event;
-use crate::store::{Change, Entry, Purpose, Token};
+use crate::store::{Change, Entry, Key, Purpose, Token};
 use crate::value::{Answer, ValueType};
 
 /// Tries at a lease, on a record that keeps changing, before a put evicts instead.
@@ -16,6 +16,7 @@ pub(super) struct Put {
     pub(super) value_type: &'static ValueType,
     pub(super) lifetimes: Lifetimes,
     pub(super) may_store: bool,
+    pub(super) tags: Vec<Key>,
     pub(super) hold: Option<Hold>,
     /// The write stamp before the body, for a put that cannot lease until after it.
     pub(super) write_stamp: Option<Token>,
@@ -26,8 +27,7 @@ pub(super) struct Put {
 impl Put {
     /// False if the answer was not stored.
     pub(super) async fn store(&mut self, access: &Access) -> bool {
-        let entry =
-            self.answer.as_ref().and_then(|answer| access.entry(answer, &self.lifetimes, false));
+        let entry = self.answer.as_ref().and_then(|answer| access.entry(answer, &self.lifetimes));
         let Some(entry) = entry else { return false };
         if let Some(before) = self.write_stamp {
             self.hold = seize(access).await;
@@ -55,11 +55,14 @@ pub(crate) async fn seize(access: &Access) -> Option<Hold> {
 }
 
 async fn store(access: &Access, hold: Option<Hold>, entry: Entry) -> bool {
-    let stored = match hold {
-        Some(hold) => hold.finish(Change::Put(entry)).await,
-        None => false,
+    let Some(hold) = hold else {
+        access.slot.count(Event::RefusedStore);
+        return false;
     };
-    access.slot.count(if stored { Event::Put } else { Event::RefusedStore });
+    let stored = access.store(hold, entry, Change::Put).await;
+    if stored {
+        access.slot.count(Event::Put);
+    }
     stored
 }
 
@@ -70,7 +73,7 @@ pub(super) fn outdate_copies(access: &Access) -> Option<Removal> {
         removal.apply_here();
         return None;
     }
-    removal.cache.shared.is_some().then_some(Removal { here_too: false, ..removal })
+    removal.cache.shared.is_some().then_some(Removal { reach: Reach::Others, ..removal })
 }
 
 /// Ends a `reload`: stores `entry` as a put would, or evicts.

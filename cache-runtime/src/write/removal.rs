@@ -1,43 +1,61 @@
 //! Carries evictions out on both tiers.
 
-use crate::key::Key;
+use crate::CHUNK;
 use crate::namespace::Namespace;
 use crate::slot::{Slot, Tier};
 use crate::stats::Event;
-use crate::store::Eviction;
+use crate::store::{Eviction, Subject};
 use std::sync::Arc;
 
-/// The eviction of one key, or with no key a clear.
 #[derive(Clone)]
 pub(super) struct Removal {
     pub(super) cache: Arc<Namespace>,
-    pub(super) key: Option<Key>,
-    /// False after a `local` put, which must reach everyone but its own process.
-    pub(super) here_too: bool,
+    pub(super) subject: Subject,
+    pub(super) reach: Reach,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Everywhere,
+    /// After a `local` put, which must reach everyone but its own process.
+    Others,
+    /// After a body whose eviction came before it: only the Bloom filter has yet to hear.
+    Filter,
 }
 
 impl Removal {
     pub(super) fn of(slot: &Slot) -> Self {
-        Self { cache: slot.cache.clone(), key: Some(slot.address.key.clone()), here_too: true }
-    }
-
-    /// Equal for removals of the same thing on the same manager.
-    pub(super) fn identity(&self) -> (usize, Option<Key>) {
-        (Arc::as_ptr(&self.cache).addr(), self.key.clone())
-    }
-
-    pub(super) fn eviction(&self) -> Eviction {
-        Eviction { cache: self.cache.name.clone(), key: self.key.clone() }
-    }
-
-    pub(super) fn apply_here(&self) {
-        if self.here_too {
-            self.cache.memory.evict_now(self.key.as_ref());
+        Self {
+            cache: slot.cache.clone(),
+            subject: Subject::Key(slot.address.key.clone()),
+            reach: Reach::Everywhere,
         }
     }
 
-    fn count(&self) {
-        if self.here_too {
+    /// Equal for removals of the same thing on the same manager.
+    pub(super) fn identity(&self) -> (usize, Subject) {
+        (Arc::as_ptr(&self.cache).addr(), self.subject.clone())
+    }
+
+    pub(super) fn eviction(&self) -> Eviction {
+        Eviction {
+            cache: self.cache.name.clone(),
+            subject: self.subject.clone(),
+            is_announcement: self.reach == Reach::Filter,
+        }
+    }
+
+    pub(super) fn apply_here(&self) {
+        match self.reach {
+            Reach::Everywhere => self.cache.memory.evict_now(&self.subject),
+            Reach::Filter => self.cache.memory.announce(&self.subject),
+            Reach::Others => {}
+        }
+    }
+
+    fn finish_here(&self) {
+        self.apply_here();
+        if self.reach == Reach::Everywhere {
             self.cache.counters.count(Event::Eviction);
         }
     }
@@ -47,15 +65,17 @@ impl Removal {
         if let Some(shared) = &self.cache.shared {
             shared.defer(self.eviction());
         }
-        self.apply_here();
-        self.count();
+        self.finish_here();
     }
 }
 
 /// Applies `removals` in order. From the first that the store does not confirm, all are deferred.
 pub(super) async fn deliver(removals: &[Removal]) {
     let mut failed = false;
-    for batch in removals.chunk_by(|one, next| Arc::ptr_eq(&one.cache.common, &next.cache.common)) {
+    let by_manager =
+        removals.chunk_by(|one, next| Arc::ptr_eq(&one.cache.common, &next.cache.common));
+    let batches: Vec<_> = by_manager.flat_map(|run| run.chunks(CHUNK)).collect();
+    for batch in batches {
         let cache = &batch[0].cache;
         if cache.shared.is_some() && !failed {
             // Here first as well: a shared cache may be rebuilt from a `local` one listed before it.
@@ -63,13 +83,6 @@ pub(super) async fn deliver(removals: &[Removal]) {
             let evictions: Vec<_> = batch.iter().map(Removal::eviction).collect();
             failed = cache.call(Tier::Shared, |store| store.evict(&evictions)).await.is_err();
         }
-        for removal in batch {
-            if failed {
-                removal.defer();
-            } else {
-                removal.apply_here();
-                removal.count();
-            }
-        }
+        batch.iter().for_each(if failed { Removal::defer } else { Removal::finish_here });
     }
 }

@@ -1,9 +1,10 @@
 //! Evictions that are due again later.
 
-use super::removal::Removal;
+use super::removal::{Reach, Removal};
 use crate::background;
-use crate::clock::Timestamp;
+use crate::clock::{Clock, Timestamp};
 use crate::namespace::Common;
+use crate::store::Subject;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,7 +42,7 @@ impl Removal {
         let place = if schedule.due.len() < MAX_KEYS {
             (due, Rank::Numbered(schedule.last_number))
         } else {
-            self.key = None;
+            (self.subject, self.reach) = (Subject::All, Reach::Everywhere);
             (Timestamp(due.0.next_multiple_of(1000)), Rank::Overflow(self.cache.name.clone()))
         };
         schedule.due.insert(place, self);
@@ -66,7 +67,14 @@ impl Schedule {
 }
 
 impl Repeats {
-    pub(crate) fn fire_all(&self) {
+    /// Waits for those that fall due within `patience`, and fires the rest early.
+    pub(crate) async fn fire_all(&self, clock: &Clock, patience: Duration) {
+        let limit = clock.now().after(patience);
+        let last = self.schedule.lock().due.keys().map(|(due, _)| *due).rfind(|due| *due <= limit);
+        // A manual clock would never get there.
+        if let (Some(last), Clock::System) = (last, clock) {
+            clock.sleep_until(last).await;
+        }
         self.schedule.lock().fire(Timestamp::NEVER);
         self.changed.notify_one();
     }

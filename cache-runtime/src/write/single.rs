@@ -1,13 +1,13 @@
 //! One put or evict: what it names, and when it applies.
 
 use super::put::{self, Put};
-use super::removal::Removal;
+use super::removal::{Reach, Removal};
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
-use crate::key::{CacheKey, Key, KeyBuffer};
+use crate::key::{CacheKey, Key, KeyBuffer, KeyList};
 use crate::site::Site;
-use crate::store::Stamp;
+use crate::store::{Stamp, Subject};
 use crate::value::{Answer, ValueType};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,8 @@ pub struct Write {
     pub(super) binding: Arc<Binding>,
     pub(super) moment: Moment,
     pub(super) put: Option<Put>,
-    pub(super) subject: Subject,
+    pub(super) named: Named,
+    pub(super) reach: Reach,
     pub(super) again_after: Option<Duration>,
 }
 
@@ -31,29 +32,58 @@ pub(super) enum Moment {
 }
 
 #[derive(Clone)]
-pub(super) enum Subject {
+pub(super) enum Named {
     /// The key needs the body's result. A write that never learns it clears the cache.
     Unknown,
+    /// With its kind.
     Key(Key, u64),
-    All,
+    Several(Vec<Subject>),
+}
+
+impl Named {
+    pub(super) fn all() -> Self {
+        Self::Several(vec![Subject::All])
+    }
 }
 
 impl Write {
     /// Names the key.
     pub fn key<K: CacheKey + ?Sized>(&mut self, key: &K) -> &mut Self {
-        self.subject = match KeyBuffer::new().encode(key) {
-            Some(encoded) => Subject::Key(encoded.key.to_key(), encoded.kind),
+        self.named = match KeyBuffer::new().encode(key) {
+            Some(encoded) => Named::Key(encoded.key.to_key(), encoded.kind),
             None => {
                 self.binding.warn_of_bad_key();
-                Subject::All
+                Named::all()
             }
         };
         self
     }
 
+    /// Names several keys.
+    pub fn keys(&mut self, keys: &KeyList) -> &mut Self {
+        self.name_each(keys, Subject::Key)
+    }
+
+    /// Names the tags that an eviction removes, or that a put's entry has.
+    pub fn tags(&mut self, tags: &KeyList) -> &mut Self {
+        let Some(put) = &mut self.put else { return self.name_each(tags, Subject::Tag) };
+        put.may_store &= tags.keys().is_some();
+        put.tags = tags.keys().unwrap_or_default().to_vec();
+        self
+    }
+
+    fn name_each(&mut self, list: &KeyList, subject: fn(Key) -> Subject) -> &mut Self {
+        let Some(keys) = list.keys() else {
+            self.binding.warn_of_bad_key();
+            return self.all_entries();
+        };
+        self.named = Named::Several(keys.iter().cloned().map(subject).collect());
+        self
+    }
+
     /// Names every key.
     pub fn all_entries(&mut self) -> &mut Self {
-        self.subject = Subject::All;
+        self.named = Named::all();
         self
     }
 
@@ -105,13 +135,14 @@ impl Write {
             binding,
             moment: Moment::AfterSuccess,
             put: None,
-            subject: Subject::Unknown,
+            named: Named::Unknown,
+            reach: Reach::Everywhere,
             again_after: None,
         }
     }
 
     pub(super) fn as_eviction(&self) -> Self {
-        Self { binding: self.binding.clone(), put: None, subject: self.subject.clone(), ..*self }
+        Self { binding: self.binding.clone(), put: None, named: self.named.clone(), ..*self }
     }
 
     pub(super) fn make_put(&mut self, value_type: &'static ValueType, optional: bool) {
@@ -124,23 +155,28 @@ impl Write {
             value_type,
             lifetimes,
             may_store,
+            tags: Vec::new(),
             hold: None,
             write_stamp: None,
             answer: None,
         });
     }
 
-    pub(super) fn removal(&self) -> Removal {
-        let key = match &self.subject {
-            Subject::Key(key, _) => Some(key.clone()),
-            Subject::Unknown | Subject::All => None,
+    pub(super) fn removals(&self) -> impl Iterator<Item = Removal> + use<> {
+        let subjects = match &self.named {
+            Named::Key(key, _) => vec![Subject::Key(key.clone())],
+            Named::Several(subjects) => subjects.clone(),
+            Named::Unknown => vec![Subject::All],
         };
-        Removal { cache: self.binding.cache.clone(), key, here_too: true }
+        let (cache, reach) = (self.binding.cache.clone(), self.reach);
+        subjects.into_iter().map(move |subject| Removal { cache: cache.clone(), subject, reach })
     }
 
     fn access(&self) -> Option<Access> {
-        let (Subject::Key(key, kind), Some(put)) = (&self.subject, &self.put) else { return None };
-        put.may_store.then(|| Access::new(self.binding.clone(), put.value_type, key.clone(), *kind))
+        let (Named::Key(key, kind), Some(put)) = (&self.named, &self.put) else { return None };
+        put.may_store.then(|| {
+            Access::new(self.binding.clone(), put.value_type, key.clone(), *kind, &put.tags)
+        })
     }
 
     /// Before the body: arranges for a put to notice any write that overtakes it.
@@ -161,7 +197,7 @@ impl Write {
     pub(super) fn learn(&mut self, answer: Option<&Answer>) {
         let Some(put) = &mut self.put else { return };
         put.answer = answer.cloned();
-        if matches!((&self.subject, answer), (Subject::Unknown, Some(None))) {
+        if matches!((&self.named, answer), (Named::Unknown, Some(None))) {
             // `unless` stopped a put of "absent" before its key was computed: no row was written.
             self.moment = Moment::Never;
         }

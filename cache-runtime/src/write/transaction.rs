@@ -1,10 +1,10 @@
 //! The writes made inside one `transaction` scope, held back until it ends.
 
 use super::pending::Pending;
-use super::single::{Subject, Write};
+use super::single::{Named, Write};
 use crate::access::Access;
 use crate::context::Context;
-use crate::store::{Address, Eviction};
+use crate::store::{Eviction, Subject};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -29,11 +29,12 @@ struct Log {
 
 impl Log {
     fn note(&mut self, write: &Write) {
-        let mut eviction = write.removal().eviction();
-        if self.written.len() >= MAX_WRITES {
-            eviction.key = None;
+        for mut eviction in write.removals().map(|removal| removal.eviction()) {
+            if self.written.len() >= MAX_WRITES {
+                eviction.subject = Subject::All;
+            }
+            self.written.insert(eviction);
         }
-        self.written.insert(eviction);
     }
 
     fn push(&mut self, mut write: Write) {
@@ -42,7 +43,7 @@ impl Log {
             return self.writes.push(write);
         }
         write.become_eviction();
-        write.subject = Subject::All;
+        write.named = Named::all();
         let is_same = |known: &Write| Arc::ptr_eq(&known.binding.cache, &write.binding.cache);
         if !self.overflow.iter().any(is_same) {
             self.overflow.push(write);
@@ -57,18 +58,20 @@ impl Transaction {
         Open(context.transaction.insert(transaction).clone())
     }
 
-    /// Whether a read of `address` must skip the cache.
-    pub(crate) fn covers(&self, address: &Address) -> bool {
-        let is_written =
-            |log: &Log| Eviction::reaching(address).any(|own| log.written.contains(&own));
+    /// Whether a read must skip the cache.
+    pub(crate) fn covers(&self, access: &Access) -> bool {
+        let is_written = |log: &Log| {
+            Eviction::reaching(&access.slot.address, &access.tags)
+                .any(|own| log.written.contains(&own))
+        };
         self.log.lock().as_ref().is_some_and(is_written)
-            || self.outer.as_ref().is_some_and(|outer| outer.covers(address))
+            || self.outer.as_ref().is_some_and(|outer| outer.covers(access))
     }
 
     /// Makes reads skip the key of a write whose body is about to run.
     pub(super) fn foresee(&self, write: &Write) {
         if let Some(log) = &mut *self.log.lock()
-            && !matches!(write.subject, Subject::Unknown)
+            && !matches!(write.named, Named::Unknown)
         {
             log.note(write);
         }
@@ -83,7 +86,7 @@ impl Transaction {
 
     pub(crate) fn evict_at_end(&self, access: &Access) {
         let mut write = Write::evict(None, access.binding.clone());
-        write.subject = Subject::Key(access.slot.address.key.clone(), 0);
+        write.named = Named::Key(access.slot.address.key.clone(), 0);
         self.take(&mut vec![write]);
     }
 

@@ -66,6 +66,13 @@ impl Database {
         self.query(move |db| db.prepare_cached(PRODUCT)?.query_row([id], product).optional()).await
     }
 
+    pub async fn ids(&self) -> Result<Vec<i64>> {
+        self.query(|db| {
+            db.prepare("SELECT id FROM products")?.query_map([], |row| row.get(0))?.collect()
+        })
+        .await
+    }
+
     /// Every product, best first.
     pub async fn ranking(&self) -> Result<Vec<Product>> {
         self.query(|db| db.prepare_cached(RANKING)?.query_map([], product)?.collect()).await

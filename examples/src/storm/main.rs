@@ -1,4 +1,4 @@
-//! Stages the three classic cache failures against SQLite, each without and with its defence.
+//! Stages the classic cache failures against SQLite, each without and with its defence.
 
 mod database;
 mod report;
@@ -36,7 +36,9 @@ async fn main() -> Result<()> {
 
     let storms = [
         penetration(&db, pages).await?,
+        scanning(&db, pages).await?,
         avalanche(&db, pages).await?,
+        outage(&db, pages).await?,
         breakdown(&db, rankings).await?,
     ];
     report::print(&storms);
@@ -71,7 +73,7 @@ async fn capacity<T>(query: impl AsyncFn() -> Result<T>) -> Result<f64> {
 }
 
 async fn penetration(db: &Database, capacity: f64) -> Result<Storm> {
-    println!("[1/3] Penetration: a flood of ids that do not exist");
+    println!("[1/5] Penetration: a flood of the same few ids that do not exist");
     let missing = |rng: &mut StdRng| {
         if rng.random() {
             -rng.random_range(0..1_000_000)
@@ -94,8 +96,38 @@ async fn penetration(db: &Database, capacity: f64) -> Result<Storm> {
     })
 }
 
+async fn scanning(db: &Database, capacity: f64) -> Result<Storm> {
+    println!("[2/5] Penetration: a scan, in which no id comes twice");
+    let (rate, unknown) =
+        (1.2 * capacity, |rng: &mut StdRng| rng.random_range(PRODUCTS + 1..i64::MAX));
+    let open =
+        traffic::send(db, rate, |db, rng| shop::product_with_absent_entries(db, unknown(rng)))
+            .await?;
+    let filtered = CacheManager::current().cache::<Product>("penetration-filtered");
+    filtered.rebuild_bloom(async || db.ids().await).await?;
+    let defended =
+        traffic::send(db, rate, |db, rng| shop::product_behind_a_filter(db, unknown(rng))).await?;
+    Ok(Storm { name: "id scan", defence: "bloom", open, defended })
+}
+
+/// The dead Redis is a port of our own, so that no real one need be stopped.
+async fn outage(db: &Database, capacity: f64) -> Result<Storm> {
+    println!("[4/5] Avalanche: Redis is dead");
+    let dead = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("redis://{}", dead.local_addr()?);
+    std::thread::spawn(move || dead.incoming().for_each(drop));
+    let manager = CacheManager::builder().redis(url).build().await?;
+    let (rate, popular) = (1.2 * capacity, |rng: &mut StdRng| rng.random_range(1..=30));
+    let open =
+        traffic::send(db, rate, |db, rng| cache_runtime::bypass(shop::product(db, popular(rng))))
+            .await?;
+    let defended =
+        traffic::send(db, rate, |db, rng| manager.scope(shop::product(db, popular(rng)))).await?;
+    Ok(Storm { name: "outage", defence: "outage_ttl, sync", open, defended })
+}
+
 async fn avalanche(db: &Database, capacity: f64) -> Result<Storm> {
-    println!("[2/3] Avalanche: entries that were warmed together expire together");
+    println!("[3/5] Avalanche: entries that were warmed together expire together");
     let products = (capacity as i64 / 4).clamp(10, PRODUCTS);
     let warm = async |cache| -> Result<()> {
         let cache = CacheManager::current().cache::<Product>(cache);
@@ -115,7 +147,7 @@ async fn avalanche(db: &Database, capacity: f64) -> Result<Storm> {
 }
 
 async fn breakdown(db: &Database, capacity: f64) -> Result<Storm> {
-    println!("[3/3] Breakdown: one hot, costly entry expires under load");
+    println!("[5/5] Breakdown: one hot, costly entry expires under load");
     let rate = 20.0 * capacity;
     shop::top_ten_unguarded(db.clone()).await?;
     let open = traffic::send(db, rate, |db, _| shop::top_ten_unguarded(db)).await?;

@@ -14,12 +14,22 @@ pub async fn product_with_absent_entries(db: Database, id: i64) -> Result<Option
     db.product(id).await
 }
 
-#[cacheable(name = "avalanche-open", key = "id", ttl = "1s")]
+#[cacheable(name = "penetration-filtered", key = "id", bloom)]
+pub async fn product_behind_a_filter(db: Database, id: i64) -> Result<Option<Product>> {
+    db.product(id).await
+}
+
+#[cacheable(name = "outage", key = "id", sync)]
+pub async fn product(db: Database, id: i64) -> Result<Option<Product>> {
+    db.product(id).await
+}
+
+#[cacheable(name = "avalanche-open", key = "id", ttl = "800ms")]
 pub async fn product_without_jitter(db: Database, id: i64) -> Result<Option<Product>> {
     db.product(id).await
 }
 
-#[cacheable(name = "avalanche-defended", key = "id", ttl = "1s", jitter = "100%")]
+#[cacheable(name = "avalanche-defended", key = "id", ttl = "800ms", jitter = "100%")]
 pub async fn product_with_jitter(db: Database, id: i64) -> Result<Option<Product>> {
     db.product(id).await
 }

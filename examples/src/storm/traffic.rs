@@ -7,8 +7,8 @@ use rand::rngs::StdRng;
 use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
-pub const LENGTH: Duration = Duration::from_secs(2);
-pub const BUCKET: Duration = Duration::from_millis(50);
+pub const LENGTH: Duration = Duration::from_millis(1600);
+pub const BUCKET: Duration = Duration::from_millis(40);
 const BUCKETS: usize = (LENGTH.as_millis() / BUCKET.as_millis()) as usize;
 
 pub struct Measurement {

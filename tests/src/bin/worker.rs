@@ -1,6 +1,8 @@
 //! One process of a service, driven over standard input. Its database is a few keys in Redis.
 
-use cache_runtime::{CacheConfig, CacheManager, cache_evict, cache_put, cacheable};
+use cache_runtime::{
+    CacheConfig, CacheManager, RateLimited, cache_evict, cache_put, cacheable, rate_limit,
+};
 use cache_tests::{PATIENCE, eventually, tiers::stats};
 use futures_util::future::join_all;
 use redis::aio::MultiplexedConnection;
@@ -35,6 +37,11 @@ impl Shop {
             connect(&self.1).await.blpop("go", 0.0).await.unwrap();
         }
         row
+    }
+
+    #[rate_limit(permits = 100, per = "1m")]
+    async fn limited() -> Result<(), RateLimited> {
+        Ok(())
     }
 
     async fn write(&self, id: u64, text: &str) -> String {
@@ -84,6 +91,11 @@ async fn main() {
             "put" => shop.put(id, argument).await,
             "evict" => shop.evict(id, argument).await,
             "clear" => shop.clear(id, argument).await,
+            "limited" => {
+                connect(&shop.1).await.blpop("go", 0.0).await.unwrap();
+                let calls = join_all((0..id).map(|_| tokio::spawn(Shop::limited()))).await;
+                calls.into_iter().flatten().flatten().count().to_string()
+            }
             "read" | "read-held" => {
                 let (count, held) = (argument.parse().unwrap(), command == "read-held");
                 let lookups = || {

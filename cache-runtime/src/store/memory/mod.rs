@@ -1,16 +1,19 @@
 //! The in-process tier of one cache. Hits read lock-free tables; every change takes one lock.
 
+mod doubts;
 mod fence;
+mod filter;
 mod queues;
 mod sweep;
 mod table;
+mod tags;
 
 pub(crate) use fence::Fence;
 pub(crate) use table::{AnyTable, Table};
 
 use super::{
     Address, Change, Claim, Content, Ending, Entry, Eviction, Lease, Payload, Purpose, Record,
-    Snapshot, Stamp, Store, StoreFuture, Token, ready,
+    Snapshot, Stamp, Store, StoreFuture, Subject, Token, ready,
 };
 use crate::background::Task;
 use crate::clock::{Clock, Timestamp};
@@ -19,6 +22,7 @@ use crate::key::{Encoded, Key};
 use crate::value;
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use queues::Queues;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -33,6 +37,8 @@ pub(crate) struct Memory {
     clock: Clock,
     capacity: u64,
     weigher: Option<Weigher>,
+    tags: OnceCell<Arc<Self>>,
+    doubts: OnceCell<doubts::Doubts>,
     this: Weak<Self>,
     state: CachePadded<Mutex<State>>,
 }
@@ -42,6 +48,7 @@ struct State {
     /// Apart from the entries, so that capacity never drops a lease.
     leases: HashMap<Key, Held>,
     fences: HashMap<Key, fence::Fences>,
+    filter: filter::Filter,
     last_token: u64,
     write_stamp: Option<Token>,
     /// No entry or lease is dead before this moment.
@@ -71,6 +78,7 @@ impl Memory {
             queues: Queues::new(max_weight),
             leases: HashMap::default(),
             fences: HashMap::default(),
+            filter: filter::Filter::default(),
             last_token: 0,
             write_stamp: None,
             next_death: Timestamp::NEVER,
@@ -82,6 +90,8 @@ impl Memory {
             clock,
             capacity,
             weigher,
+            tags: OnceCell::new(),
+            doubts: OnceCell::new(),
             this: this.clone(),
             state: CachePadded::new(Mutex::new(state)),
         })
@@ -131,7 +141,7 @@ impl Memory {
         entry.into_iter().chain(lease).flatten().flat_map(u64::to_ne_bytes).collect()
     }
 
-    fn snapshot(&self, key: &Key) -> Snapshot {
+    fn snapshot(&self, key: &Key, tags: &[Key]) -> Snapshot {
         // The revision is older than the entry read below, so a claim built on both errs toward failing.
         let (revision, mut record) = {
             let state = self.state.lock();
@@ -155,7 +165,8 @@ impl Memory {
                 meta.place.touch();
             });
         }
-        Snapshot { record, revision, stamp: Some(self.current_stamp()) }
+        let tags = tags.iter().map(|tag| self.find_tag(tag)).collect();
+        Snapshot { record, revision, stamp: Some(self.current_stamp()), tags }
     }
 
     fn grant(&self, key: &Key, claim: Claim) -> Option<Token> {
@@ -182,6 +193,7 @@ impl Memory {
         if let Change::Put(_) = change {
             state.write_stamp = None;
             state.fences.remove(key);
+            state.filter.hear(&Subject::Key(key.clone()));
         }
         let Some(held) = state.leases.get_mut(key).filter(|held| held.lease.token == token) else {
             return false;
@@ -241,22 +253,32 @@ impl Memory {
         state.queues.remove(&self.tables, key);
     }
 
-    /// [`Store::evict`] for one key or all, for callers that cannot await.
-    pub(crate) fn evict_now(&self, key: Option<&Key>) {
+    /// [`Store::evict`], for callers that cannot await.
+    pub(crate) fn evict_now(&self, subject: &Subject) {
         let state = &mut *self.state.lock();
         state.write_stamp = None;
-        match key {
-            Some(key) => {
+        state.filter.hear(subject);
+        if let Some(doubts) = self.doubts.get() {
+            doubts.hear(subject, self.clock.now());
+        }
+        match subject {
+            Subject::Key(key) => {
                 state.fences.remove(key);
                 self.remove(state, key);
             }
-            None => {
+            Subject::Tag(tag) => self.tags().evict_now(&Subject::Key(tag.clone())),
+            Subject::All => {
                 self.stamp.fetch_add(1, SeqCst);
                 state.leases.clear();
                 state.fences.clear();
                 state.next_death = Timestamp(0);
             }
         }
+    }
+
+    /// Tells the filter of a write, and removes nothing.
+    pub(crate) fn announce(&self, subject: &Subject) {
+        self.state.lock().filter.hear(subject);
     }
 }
 
@@ -265,8 +287,8 @@ impl Store for Memory {
         self.clock.now()
     }
 
-    fn read<'a>(&'a self, address: &'a Address) -> StoreFuture<'a, Snapshot> {
-        ready(self.snapshot(&address.key))
+    fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot> {
+        ready(self.snapshot(&address.key, tags))
     }
 
     fn lease<'a>(&'a self, address: &'a Address, claim: Claim) -> StoreFuture<'a, Option<Token>> {
@@ -293,12 +315,21 @@ impl Store for Memory {
         })
     }
 
+    fn tag_stamp<'a>(
+        &'a self,
+        _: &'a str,
+        tag: &'a Key,
+        keep_until: Timestamp,
+    ) -> StoreFuture<'a, Token> {
+        ready(self.keep_tag(tag, keep_until))
+    }
+
     fn take_write_stamp<'a>(&'a self, _: &'a str) -> StoreFuture<'a, Option<Token>> {
         ready(self.state.lock().write_stamp.take())
     }
 
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()> {
-        evictions.iter().for_each(|eviction| self.evict_now(eviction.key()));
+        evictions.iter().for_each(|eviction| self.evict_now(&eviction.subject));
         ready(())
     }
 

@@ -4,11 +4,12 @@ use super::connection::Request;
 use super::error::store_error;
 use super::format::{self, Names};
 use super::lane::Lane;
-use crate::store::{Address, Snapshot, Stamp, StoreError, Token};
+use crate::store::{Address, Key, Snapshot, Stamp, StoreError, Token};
 use parking_lot::Mutex;
 use redis::{Cmd, Value};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Semaphore, oneshot};
@@ -22,7 +23,8 @@ const LARGEST: usize = 256;
 /// Batches on their way that left before they were full. While there are this many, the open one grows.
 const MAX_PARTIAL: usize = 2;
 
-type Fetched = (Option<Vec<u8>>, Option<Token>);
+/// An entry, its cache's stamp and its tags'.
+type Fetched = (Option<Vec<u8>>, Option<Token>, Vec<Option<Token>>);
 type Waiter = (Place, oneshot::Sender<Result<Fetched, StoreError>>);
 
 pub(super) struct Batches {
@@ -56,10 +58,10 @@ struct Keys {
 }
 
 /// Where in the answer one read's entry and stamp are.
-#[derive(Clone, Copy)]
 struct Place {
     entry: usize,
     stamp: usize,
+    tags: Range<usize>,
 }
 
 impl Keys {
@@ -75,14 +77,16 @@ impl Keys {
         self.len - 1
     }
 
-    fn add(&mut self, names: &Names, cache: &SmolStr, entry: &str) -> Place {
+    fn add(&mut self, names: &Names, cache: &SmolStr, entry: &str, tags: &[Key]) -> Place {
         let known = self.stamps.iter().find(|(known, _)| known == cache).map(|(_, stamp)| *stamp);
         let stamp = known.unwrap_or_else(|| {
             let stamp = self.push(&names.stamp(cache, Stamp::Entries));
             self.stamps.push((cache.clone(), stamp));
             stamp
         });
-        Place { entry: self.push(entry), stamp }
+        let first = self.len;
+        tags.iter().for_each(|tag| _ = self.push(&names.tag(cache, tag)));
+        Place { tags: first..self.len, entry: self.push(entry), stamp }
     }
 
     async fn fetch(self, lane: &Lane, deadline: Instant) -> Result<Vec<Value>, StoreError> {
@@ -96,15 +100,43 @@ impl Keys {
 
 impl Place {
     fn take(self, values: &mut [Value]) -> Fetched {
-        let stamp = match &values[self.stamp] {
+        let token = |value: &Value| match value {
             Value::BulkString(stamp) => format::parse_token(stamp),
             _ => None,
         };
+        let (stamp, tags) =
+            (token(&values[self.stamp]), values[self.tags].iter().map(token).collect());
         match std::mem::take(&mut values[self.entry]) {
-            Value::BulkString(stored) => (Some(stored), stamp),
-            _ => (None, stamp),
+            Value::BulkString(stored) => (Some(stored), stamp, tags),
+            _ => (None, stamp, tags),
         }
     }
+}
+
+fn snapshot((stored, stamp, tags): Fetched) -> Snapshot {
+    Snapshot { tags, ..format::snapshot(stored, stamp) }
+}
+
+/// One `MGET`, which leaves at once.
+pub(super) async fn read_many(
+    lane: &Lane,
+    names: &Names,
+    addresses: &[&Address],
+    tags: &[Key],
+) -> Result<Vec<Snapshot>, StoreError> {
+    let mut keys = Keys::new(addresses.len());
+    let mut places: Vec<Place> = Vec::with_capacity(addresses.len());
+    for Address { cache, key } in addresses {
+        let entry = names.entry(cache, key);
+        places.push(match places.first() {
+            Some(first) => {
+                Place { entry: keys.push(&entry), stamp: first.stamp, tags: first.tags.clone() }
+            }
+            None => keys.add(names, cache, &entry, tags),
+        });
+    }
+    let mut values = keys.fetch(lane, lane.deadline()).await?;
+    Ok(places.into_iter().map(|place| snapshot(place.take(&mut values))).collect())
 }
 
 struct Reading<'a>(&'a AtomicUsize);
@@ -119,19 +151,18 @@ pub(super) async fn read(
     lane: Arc<Lane>,
     names: &Names,
     address: &Address,
+    tags: &[Key],
 ) -> Result<Snapshot, StoreError> {
     let entry = names.entry(&address.cache, &address.key);
     let is_alone = lane.batches.reading.fetch_add(1, Relaxed) == 0;
     let _reading = Reading(&lane.batches.reading);
-    let (stored, stamp) = if is_alone {
+    if is_alone {
         let mut keys = Keys::new(1);
-        let place = keys.add(names, &address.cache, &entry);
-        place.take(&mut Box::pin(keys.fetch(&lane, lane.deadline())).await?)
-    } else {
-        let answer = enqueue(&lane, names, &address.cache, &entry);
-        answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))??
-    };
-    Ok(format::snapshot(stored, stamp))
+        let place = keys.add(names, &address.cache, &entry, tags);
+        return Ok(snapshot(place.take(&mut Box::pin(keys.fetch(&lane, lane.deadline())).await?)));
+    }
+    let answer = enqueue(&lane, names, &address.cache, &entry, tags);
+    answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))?.map(snapshot)
 }
 
 fn enqueue(
@@ -139,6 +170,7 @@ fn enqueue(
     names: &Names,
     cache: &SmolStr,
     entry: &str,
+    tags: &[Key],
 ) -> oneshot::Receiver<Result<Fetched, StoreError>> {
     let (waiter, answer) = oneshot::channel();
     let mut open = lane.batches.open.lock();
@@ -148,7 +180,7 @@ fn enqueue(
         waiters: Vec::with_capacity(SMALLEST_FULL),
         deadline: lane.deadline(),
     });
-    batch.waiters.push((batch.keys.add(names, cache, entry), waiter));
+    batch.waiters.push((batch.keys.add(names, cache, entry, tags), waiter));
     let enough = (lane.batches.reading.load(Relaxed) / SHARES).clamp(SMALLEST_FULL, LARGEST);
     let full = open.take_if(|batch| batch.waiters.len() >= enough);
     drop(open);

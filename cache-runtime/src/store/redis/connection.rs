@@ -20,12 +20,16 @@ pub(super) enum Connection {
 impl Connection {
     /// The caller sets the deadline.
     pub(super) async fn open(node: &ConnectionInfo) -> RedisResult<Self> {
+        Self::open_single(node).await.map(Self::Single)
+    }
+
+    pub(super) async fn open_single(node: &ConnectionInfo) -> RedisResult<MultiplexedConnection> {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
             .set_response_timeout(None)
             .set_pipeline_buffer_size(1024);
         let client = Client::open(node.clone())?;
-        client.get_multiplexed_async_connection_with_config(&config).await.map(Self::Single)
+        client.get_multiplexed_async_connection_with_config(&config).await
     }
 
     pub(super) async fn run(&mut self, command: &Cmd) -> RedisResult<Value> {
@@ -46,14 +50,15 @@ impl Connection {
                 let answers = connection.send_packed_commands(pipeline, 0, pipeline.len()).await?;
                 answers.into_iter().try_fold(Value::Nil, |_, answer| answer.extract_error())
             }
-            // They may be for different shards, so only waiting keeps them in order.
+            // They may be for different shards, so only waiting keeps them in order. A dead shard fails
+            // the request, which is then retried whole, but does not hold up the live ones' commands.
             #[cfg(feature = "cluster")]
             (connection, Request::Several(pipeline)) => {
-                let mut answer = Value::Nil;
+                let mut result = Ok(Value::Nil);
                 for command in pipeline.cmd_iter() {
-                    answer = connection.run(command).await?;
+                    result = result.and(connection.run(command).await);
                 }
-                Ok(answer)
+                result
             }
         }
     }

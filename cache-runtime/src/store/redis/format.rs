@@ -5,7 +5,7 @@ use crate::clock::Timestamp;
 use crate::key::Key;
 use crate::store::{
     Address, Content, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot,
-    Stamp, Token,
+    Stamp, Subject, Token,
 };
 use std::fmt::Write;
 
@@ -42,19 +42,13 @@ pub(super) struct Names {
     /// Empty, or the prefix and a colon.
     prefix: String,
     pub(super) channel: String,
-    /// Never written. It picks the shard whose time a cluster keeps, and tests the user's key pattern.
-    pub(super) probe: String,
 }
 
 impl Names {
     pub(super) fn new(prefix: &str, database: i64) -> Self {
         let prefix = if prefix.is_empty() { String::new() } else { format!("{prefix}:") };
         // Channels ignore the database number, so it is spelled out.
-        Self {
-            channel: format!("{prefix}#cache-events:{database}"),
-            probe: format!("{prefix}#probe"),
-            prefix,
-        }
+        Self { channel: format!("{prefix}#cache-events:{database}"), prefix }
     }
 
     pub(super) fn entry(&self, cache: &str, key: &Key) -> String {
@@ -71,6 +65,44 @@ impl Names {
         };
         [&self.prefix, cache, suffix].concat()
     }
+
+    pub(super) fn tag(&self, cache: &str, tag: &Key) -> String {
+        format!("{}{cache}::#tag:{tag}", self.prefix)
+    }
+
+    /// What an eviction deletes.
+    pub(super) fn of(&self, cache: &str, subject: &Subject) -> String {
+        match subject {
+            Subject::Key(key) => self.entry(cache, key),
+            Subject::Tag(tag) => self.tag(cache, tag),
+            Subject::All => self.stamp(cache, Stamp::Entries),
+        }
+    }
+
+    /// Never written. It picks the shard whose time a cluster keeps, and tests the user's key pattern.
+    pub(super) fn probe(&self, number: u64) -> String {
+        format!("{}#probe:{number}", self.prefix)
+    }
+
+    pub(super) fn filter(&self, cache: &str) -> String {
+        [&self.prefix, cache, "::#bloom"].concat()
+    }
+
+    pub(super) fn copy(&self, address: &Address, number: u32) -> String {
+        format!("{}{}::#copy:{number}:{}", self.prefix, address.cache, address.key)
+    }
+
+    pub(super) fn window(&self, limiter: &str, permits: u32, per_millis: u64, key: &Key) -> String {
+        format!("{}{limiter}::#rate:{permits}/{per_millis}:{key}", self.prefix)
+    }
+
+    /// A `SCAN` pattern for a cache's records, in which the prefix and the name stay text.
+    pub(super) fn entries_pattern(&self, cache: &str) -> String {
+        let escaped = self.prefix.chars().chain(cache.chars()).flat_map(|letter| {
+            ['\\', letter].into_iter().skip(usize::from(!letter.is_ascii_punctuation()))
+        });
+        escaped.chain("::[^#]*".chars()).collect()
+    }
 }
 
 pub(super) fn token(token: Token) -> String {
@@ -85,7 +117,11 @@ pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
 
 /// The header's start, which a record keeps for as long as it exists.
 pub(super) fn identity(stamp: Token, format: u64) -> String {
-    format!("c1 {:016x} {format:016x}", stamp.0)
+    format!("{} {format:016x}", stamped(stamp))
+}
+
+pub(super) fn stamped(stamp: Token) -> String {
+    format!("c1 {:016x}", stamp.0)
 }
 
 pub(super) fn life(life: Option<Life>) -> String {
@@ -113,7 +149,12 @@ pub(super) fn snapshot(stored: Option<Vec<u8>>, stamp: Option<Token>) -> Snapsho
     let start = &stored[..stored.len().min(LONGEST_HEADER)];
     let end = memchr::memchr(b'\n', start);
     let revision = start[..end.unwrap_or(start.len())].to_vec();
-    Snapshot { record: end.and_then(|_| parse_record(&revision, stored)), revision, stamp }
+    Snapshot {
+        record: end.and_then(|_| parse_record(&revision, stored)),
+        revision,
+        stamp,
+        tags: Vec::new(),
+    }
 }
 
 fn parse_record(header: &[u8], stored: Vec<u8>) -> Option<Record> {
@@ -153,10 +194,12 @@ pub(super) fn subject(cache: &str, key: &Key) -> String {
     format!("{cache}::{key}")
 }
 
-pub(super) fn eviction_notice(origin: Token, cache: &str, key: Option<&Key>) -> String {
-    match key {
-        Some(key) => format!("c1 {} evict {}", token(origin), subject(cache, key)),
-        None => format!("c1 {} clear {cache}", token(origin)),
+pub(super) fn eviction_notice(origin: Token, Eviction { cache, subject, .. }: &Eviction) -> String {
+    let origin = token(origin);
+    match subject {
+        Subject::Key(key) => format!("c1 {origin} evict {cache}::{key}"),
+        Subject::Tag(tag) => format!("c1 {origin} untag {cache}::{tag}"),
+        Subject::All => format!("c1 {origin} clear {cache}"),
     }
 }
 
@@ -164,12 +207,20 @@ pub(super) fn parse_notice(message: &[u8]) -> Option<Notice> {
     let mut words = str::from_utf8(message).ok()?.strip_prefix("c1 ")?.splitn(3, ' ');
     let (token, verb, subject) = (parse_token(words.next()?)?, words.next()?, words.next()?);
     if verb == "clear" {
-        return Some(Notice::Evicted { origin: token, eviction: Eviction::new(subject, None) });
+        return Some(Notice::Evicted {
+            origin: token,
+            eviction: Eviction::new(subject, Subject::All),
+        });
     }
     let (cache, key) = subject.split_once("::")?;
     let key = Key::from_text(key);
     Some(match verb {
-        "evict" => Notice::Evicted { origin: token, eviction: Eviction::new(cache, Some(key)) },
+        "evict" => {
+            Notice::Evicted { origin: token, eviction: Eviction::new(cache, Subject::Key(key)) }
+        }
+        "untag" => {
+            Notice::Evicted { origin: token, eviction: Eviction::new(cache, Subject::Tag(key)) }
+        }
         verb => Notice::Ended {
             lease: token,
             ending: meaning_of(&ENDINGS, verb)?,
@@ -220,12 +271,18 @@ mod tests {
         assert_eq!(names.stamp("products", Stamp::Entries), "shop:products::#stamp");
         assert_eq!(names.stamp("products", Stamp::Writes), "shop:products::#writes");
         assert_eq!(names.channel, "shop:#cache-events:2");
-        for (key, text) in [
-            (Some(key), "c1 0000000000000001 evict my cache::a::b c"),
-            (None, "c1 0000000000000001 clear my cache"),
+        let address = Address { cache: "products".into(), key: Key::from_text("42") };
+        assert_eq!(names.tag("products", &address.key), "shop:products::#tag:42");
+        assert_eq!(names.filter("products"), "shop:products::#bloom");
+        assert_eq!(names.copy(&address, 3), "shop:products::#copy:3:42");
+        assert_eq!(names.window("api", 100, 1000, &address.key), "shop:api::#rate:100/1000:42");
+        for (subject, text) in [
+            (Subject::Key(key.clone()), "c1 0000000000000001 evict my cache::a::b c"),
+            (Subject::Tag(key), "c1 0000000000000001 untag my cache::a::b c"),
+            (Subject::All, "c1 0000000000000001 clear my cache"),
         ] {
-            assert_eq!(eviction_notice(Token(1), "my cache", key.as_ref()), text);
-            let eviction = Eviction::new("my cache", key);
+            let eviction = Eviction::new("my cache", subject);
+            assert_eq!(eviction_notice(Token(1), &eviction), text);
             assert_eq!(
                 parse_notice(text.as_bytes()),
                 Some(Notice::Evicted { origin: Token(1), eviction })

@@ -11,27 +11,32 @@ mod failover;
 mod format;
 mod lane;
 mod monitor;
+mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
 mod server;
+mod services;
 mod topology;
 mod watchers;
 
 pub(crate) use endpoint::{Endpoint, Tls};
 
 use super::{
-    Address, Change, Claim, Ending, Eviction, Listener, Snapshot, Stamp, Store, StoreError,
-    StoreFuture, Token,
+    Address, Change, Claim, Ending, Eviction, Key, Listener, Snapshot, Stamp, Store, StoreError,
+    StoreFuture, Subject, Token,
 };
 use crate::background::Task;
+use crate::bloom::Probe;
 use crate::clock::{Clock, Timestamp};
 use crate::error::BuildError;
 use connection::Request;
 use error::store_error;
 use format::Names;
+use futures_util::future::try_join;
 use lane::Lanes;
-use once_cell::sync::{Lazy, OnceCell};
-use redis::{Cmd, ErrorKind, RedisResult, ServerErrorKind, Value};
+use once_cell::sync::OnceCell;
+use redis::Cmd;
+use script::{ANNOUNCE, By, RECORD, STAMP, expect_token, nonce, token_in};
 use server::Server;
 use smol_str::SmolStr;
 use std::sync::Arc;
@@ -39,24 +44,6 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use topology::Topology;
 use watchers::Watchers;
-
-struct Script {
-    source: &'static str,
-    hash: Lazy<String>,
-}
-
-macro_rules! script {
-    ($file:literal) => {{
-        const SOURCE: &str = concat!(include_str!("mint.lua"), include_str!($file));
-        Script {
-            source: SOURCE,
-            hash: Lazy::new(|| redis::Script::new(SOURCE).get_hash().to_owned()),
-        }
-    }};
-}
-
-static RECORD: Script = script!("record.lua");
-static STAMP: Script = script!("stamp.lua");
 
 pub(crate) struct RedisStore {
     inner: Arc<Inner>,
@@ -89,90 +76,95 @@ impl RedisStore {
         Ok(Self { inner: Arc::new(inner), monitor: OnceCell::new() })
     }
 
-    async fn send(&self, request: Request) -> Result<Value, StoreError> {
-        let sent = async {
-            let lane = self.inner.lanes.current()?;
-            lane.send(&request, lane.deadline()).await
-        };
-        sent.await.map_err(|error| store_error(&error))
+    /// One operation of `record.lua`, which is yet to get its own arguments.
+    fn record_call(&self, by: By, address: &Address, operation: &str, expected: &[u8]) -> Cmd {
+        let names = &self.inner.names;
+        let mut command = RECORD.on(&names.entry(&address.cache, &address.key), by);
+        let subject = format::subject(&address.cache, &address.key);
+        command.arg(operation).arg(expected).arg(self.now().0).arg(&names.channel).arg(subject);
+        command
     }
 
-    /// Runs a script on `key`, after `first` if there is one, and gives the token that it returns.
-    async fn run(
-        &self,
-        first: Option<Cmd>,
-        script: &Script,
-        key: &str,
-        add_arguments: impl Fn(&mut Cmd),
-    ) -> Result<Option<Token>, StoreError> {
-        let request = |verb: &str, script: &str| {
-            let mut command = redis::cmd(verb);
-            add_arguments(command.arg(script).arg(1).arg(key));
-            match first.clone() {
-                None => Request::One(command),
-                Some(first) => {
-                    let mut pipeline = redis::pipe();
-                    pipeline.add_command(first).add_command(command);
-                    Request::Several(pipeline)
-                }
-            }
-        };
-        let sent = async {
-            let lane = self.inner.lanes.current()?;
-            let deadline = lane.deadline();
-            match lane.send(&request("EVALSHA", &script.hash), deadline).await {
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                    lane.send(&request("EVAL", script.source), deadline).await
-                }
-                result => result,
-            }
-        };
-        let answer: RedisResult<Value> = sent.await;
-        answer.map(token_in).map_err(|error| store_error(&error))
-    }
-
-    /// Runs one operation of `record.lua`.
     async fn change_record(
         &self,
-        first: Option<Cmd>,
         address: &Address,
         operation: &str,
         expected: &[u8],
         arguments: &[&[u8]],
     ) -> Result<Option<Token>, StoreError> {
-        let names = &self.inner.names;
-        let (key, subject) = (
-            names.entry(&address.cache, &address.key),
-            format::subject(&address.cache, &address.key),
-        );
-        self.run(first, &RECORD, &key, |command| {
-            command
-                .arg(operation)
-                .arg(expected)
-                .arg(self.now().0)
-                .arg(&names.channel)
-                .arg(&subject)
-                .arg(arguments);
-        })
-        .await
+        let build = |by| {
+            Request::One(self.record_call(by, address, operation, expected).arg(arguments).take())
+        };
+        self.send(build).await.map(token_in)
     }
 
-    /// The command that every write starts with.
+    /// Adds keys to the cache's Bloom filter, or disarms it for a write that names none.
+    fn announce<'a>(
+        &self,
+        by: By,
+        cache: &str,
+        subjects: impl IntoIterator<Item = &'a Subject>,
+    ) -> Cmd {
+        let probe = |subject: &Subject| match subject {
+            Subject::Key(key) => Some(Probe::of(key.borrowed()).0),
+            Subject::Tag(_) | Subject::All => None,
+        };
+        let filter = self.inner.names.filter(cache);
+        match subjects.into_iter().map(probe).collect::<Option<Vec<_>>>() {
+            Some(probes) => ANNOUNCE.on(&filter, by).arg(probes.as_flattened()).take(),
+            None => Cmd::del(filter),
+        }
+    }
+
+    /// The command that comes before every change of a record or a stamp.
     fn begin_write(&self, cache: &SmolStr) -> Cmd {
         self.inner.lanes.server.failovers.note_write(cache);
         Cmd::del(self.inner.names.stamp(cache, Stamp::Writes))
     }
-}
 
-fn token_in(answer: Value) -> Option<Token> {
-    match answer {
-        Value::BulkString(text) => format::parse_token(text),
-        _ => None,
+    /// Uses nothing that a Redis which is out of memory would refuse.
+    fn evictions(&self, by: By, evictions: &[Eviction]) -> Request {
+        let Inner { names, origin, .. } = &*self.inner;
+        let mut pipeline = redis::pipe();
+        for run in evictions.chunk_by(|one, next| one.cache == next.cache) {
+            let cache = &run[0].cache;
+            pipeline.add_command(self.announce(by, cache, run.iter().map(Eviction::subject)));
+            pipeline.add_command(self.begin_write(cache));
+            let (doomed, notices): (Vec<_>, Vec<_>) = run
+                .iter()
+                .filter(|eviction| !eviction.is_announcement)
+                .map(|eviction| {
+                    (names.of(cache, &eviction.subject), format::eviction_notice(*origin, eviction))
+                })
+                .unzip();
+            if !doomed.is_empty() {
+                pipeline.del(doomed).publish(&names.channel, notices.join("\n"));
+            }
+        }
+        Request::Several(pipeline)
     }
-}
 
-fn nonce() -> String {
-    format::token(Token(rand::random()))
+    async fn put(
+        &self,
+        address: &Address,
+        token: &[u8],
+        arguments: &[&[u8]],
+    ) -> Result<Option<Token>, StoreError> {
+        let eviction = Eviction::new(&address.cache, Subject::Key(address.key.clone()));
+        let notice = format::eviction_notice(self.inner.origin, &eviction);
+        let build = |by| {
+            let mut pipeline = redis::pipe();
+            pipeline.add_command(self.begin_write(&address.cache));
+            pipeline.add_command(
+                self.record_call(by, address, "store", token).arg(arguments).arg(&notice).take(),
+            );
+            Request::Several(pipeline)
+        };
+        // Apart, since a store that is sent again for the other script's sake would look refused.
+        let announce = |by| Request::One(self.announce(by, &address.cache, [&eviction.subject]));
+        let (_, stored) = try_join(self.send(announce), self.send(build)).await?;
+        Ok(token_in(stored))
+    }
 }
 
 impl Store for RedisStore {
@@ -180,11 +172,22 @@ impl Store for RedisStore {
         self.inner.lanes.server.now()
     }
 
-    fn read<'a>(&'a self, address: &'a Address) -> StoreFuture<'a, Snapshot> {
+    fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot> {
         match self.inner.lanes.current() {
-            Ok(lane) => Box::pin(batch::read(lane, &self.inner.names, address)),
+            Ok(lane) => Box::pin(batch::read(lane, &self.inner.names, address, tags)),
             Err(error) => Box::pin(std::future::ready(Err(store_error(&error)))),
         }
+    }
+
+    fn read_many<'a>(
+        &'a self,
+        addresses: &'a [&'a Address],
+        tags: &'a [Key],
+    ) -> StoreFuture<'a, Vec<Snapshot>> {
+        Box::pin(async move {
+            let lane = self.inner.lanes.current().map_err(|error| store_error(&error))?;
+            batch::read_many(&lane, &self.inner.names, addresses, tags).await
+        })
     }
 
     fn lease<'a>(&'a self, address: &'a Address, claim: Claim) -> StoreFuture<'a, Option<Token>> {
@@ -193,7 +196,7 @@ impl Store for RedisStore {
             let (life, until) = (format::life(claim.keep), claim.until.0.to_string());
             let arguments = [&nonce, &identity, &life, format::purpose(claim.purpose), &until]
                 .map(str::as_bytes);
-            self.change_record(None, address, "lease", &claim.revision, &arguments).await
+            self.change_record(address, "lease", &claim.revision, &arguments).await
         })
     }
 
@@ -205,8 +208,7 @@ impl Store for RedisStore {
     ) -> StoreFuture<'a, bool> {
         Box::pin(async move {
             let ending = change.ending().map_or("", format::ending).as_bytes();
-            let (text, notice, mut first);
-            first = None;
+            let text;
             let (operation, arguments) = match &change {
                 Change::Renew(until) | Change::Pause(until) => {
                     text = until.0.to_string();
@@ -219,28 +221,14 @@ impl Store for RedisStore {
                 }
                 Change::Fill(entry) | Change::Put(entry) => {
                     text = format::life(Some(entry.life));
-                    let mut arguments = vec![ending, text.as_bytes(), entry.payload.as_bytes()];
-                    if let Change::Put(_) = change {
-                        first = Some(self.begin_write(&address.cache));
-                        notice = format::eviction_notice(
-                            self.inner.origin,
-                            &address.cache,
-                            Some(&address.key),
-                        );
-                        arguments.push(notice.as_bytes());
-                    }
-                    ("store", arguments)
+                    ("store", vec![ending, text.as_bytes(), entry.payload.as_bytes()])
                 }
             };
-            let held = self
-                .change_record(
-                    first,
-                    address,
-                    operation,
-                    format::token(token).as_bytes(),
-                    &arguments,
-                )
-                .await?;
+            let token = format::token(token);
+            let held = match change {
+                Change::Put(_) => self.put(address, token.as_bytes(), &arguments).await?,
+                _ => self.change_record(address, operation, token.as_bytes(), &arguments).await?,
+            };
             Ok(held.is_some())
         })
     }
@@ -248,43 +236,43 @@ impl Store for RedisStore {
     fn stamp<'a>(&'a self, cache: &'a str, stamp: Stamp) -> StoreFuture<'a, Token> {
         Box::pin(async move {
             let key = self.inner.names.stamp(cache, stamp);
-            let token = self.run(None, &STAMP, &key, |command| _ = command.arg(nonce())).await?;
-            token.ok_or_else(|| StoreError::refused("Redis gave an unexpected answer"))
+            expect_token(self.run(&STAMP, &key, (nonce(), "never")).await?)
+        })
+    }
+
+    fn tag_stamp<'a>(
+        &'a self,
+        cache: &'a str,
+        tag: &'a Key,
+        keep_until: Timestamp,
+    ) -> StoreFuture<'a, Token> {
+        Box::pin(async move {
+            // A second over, since the entry's own expiry is set a moment later.
+            let life = match keep_until {
+                Timestamp::NEVER => "never".into(),
+                moment => (moment.since(self.now()).as_millis() + 1000).to_string(),
+            };
+            expect_token(
+                self.run(&STAMP, &self.inner.names.tag(cache, tag), (nonce(), life)).await?,
+            )
         })
     }
 
     fn take_write_stamp<'a>(&'a self, cache: &'a str) -> StoreFuture<'a, Option<Token>> {
-        let take = Cmd::get_del(self.inner.names.stamp(cache, Stamp::Writes));
-        Box::pin(async move { self.send(Request::One(take)).await.map(token_in) })
+        let take =
+            move |_| Request::One(Cmd::get_del(self.inner.names.stamp(cache, Stamp::Writes)));
+        Box::pin(async move { self.send(take).await.map(token_in) })
     }
 
-    /// Uses only `DEL` and `PUBLISH`, which a Redis that is out of memory still accepts.
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()> {
-        let Inner { names, origin, .. } = &*self.inner;
-        let mut pipeline = redis::pipe();
-        for run in evictions.chunk_by(|one, next| one.cache == next.cache) {
-            let cache = &run[0].cache;
-            let keys = || run.iter().map(Eviction::key);
-            let doomed = keys().map(|key| {
-                key.map_or_else(
-                    || names.stamp(cache, Stamp::Entries),
-                    |key| names.entry(cache, key),
-                )
-            });
-            let notices: Vec<_> =
-                keys().map(|key| format::eviction_notice(*origin, cache, key)).collect();
-            pipeline.add_command(self.begin_write(cache)).del(doomed.collect::<Vec<_>>());
-            pipeline.publish(&names.channel, notices.join("\n"));
-        }
-        Box::pin(async move { self.send(Request::Several(pipeline)).await.map(drop) })
+        Box::pin(async move { self.send(|by| self.evictions(by, evictions)).await.map(drop) })
     }
 
     fn watch<'a>(&'a self, address: &'a Address, token: Token) -> StoreFuture<'a, Ending> {
         Box::pin(async move {
             let mut watch = self.inner.watchers.add(address, token);
-            let held = self
-                .change_record(None, address, "watch", format::token(token).as_bytes(), &[])
-                .await?;
+            let held =
+                self.change_record(address, "watch", format::token(token).as_bytes(), &[]).await?;
             let ending = if held.is_some() {
                 (&mut watch.ending).await.ok()
             } else {

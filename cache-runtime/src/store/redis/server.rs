@@ -29,6 +29,8 @@ pub(super) struct Server {
     located: Mutex<Option<ConnectionInfo>>,
     /// Moves on at each failover, which retires the connections opened before it.
     era: AtomicU64,
+    /// Picks the probe's key, so that a cluster's next probe goes to another shard.
+    failed_probes: AtomicU64,
 }
 
 impl Server {
@@ -42,6 +44,7 @@ impl Server {
             offset: AtomicU64::new(0),
             located: Mutex::default(),
             era: AtomicU64::new(0),
+            failed_probes: AtomicU64::new(0),
         }
     }
 
@@ -55,6 +58,14 @@ impl Server {
 
     pub(super) fn settle_on(&self, located: &ConnectionInfo) {
         *self.located.lock() = Some(located.clone());
+    }
+
+    pub(super) fn primaries(&self) -> Vec<ConnectionInfo> {
+        if self.topology.is_cluster() {
+            self.topology.shards()
+        } else {
+            self.located.lock().iter().cloned().collect()
+        }
     }
 
     /// The caller sets the deadline.
@@ -76,7 +87,11 @@ impl Server {
         names: &Names,
     ) -> RedisResult<()> {
         let mut probe = redis::cmd("EVAL");
-        probe.arg(include_str!("probe.lua")).arg(1).arg(&names.probe).arg(&names.channel);
+        probe
+            .arg(include_str!("scripts/probe.lua"))
+            .arg(1)
+            .arg(names.probe(self.failed_probes.load(Relaxed)))
+            .arg(&names.channel);
         let sent = self.clock.now();
         let answer = connection.run(&probe).await.map_err(|error| match error.kind() {
             ErrorKind::Server(ServerErrorKind::Moved) if !self.topology.is_cluster() => {
@@ -85,7 +100,7 @@ impl Server {
             ErrorKind::Server(ServerErrorKind::ResponseError) => {
                 misconfigured("the server cannot run our scripts: it must be Redis 7 or later, or Valkey. If it is a Sentinel, use `redis_sentinel`")
             }
-            _ => error,
+            _ => { self.failed_probes.fetch_add(1, Relaxed); error }
         })?;
         if let Value::BulkString(permission) = &answer {
             return Err(misconfigured(format!(

@@ -11,6 +11,7 @@ pub(super) struct Topology {
     seeds: Vec<ConnectionInfo>,
     /// Where the monitor starts: the seeds and a cluster's primaries, with the last to answer first.
     entry_points: Mutex<Vec<ConnectionInfo>>,
+    shards: Mutex<Vec<ConnectionInfo>>,
 }
 
 enum Kind {
@@ -56,7 +57,8 @@ impl Topology {
                 (Kind::Sentinel(super::sentinel::Sentinel::new(&mut seeds, &master, tls)?), seeds)
             }
         };
-        let topology = Self { kind, entry_points: Mutex::new(seeds.clone()), seeds };
+        let topology =
+            Self { kind, entry_points: Mutex::new(seeds.clone()), shards: Mutex::default(), seeds };
         if tls.is_stated() && !matches!(topology.settings().addr(), ConnectionAddr::TcpTls { .. }) {
             return Err(mistake(
                 "certificates are given, and the URL would connect in plain text: start it with `rediss://`",
@@ -86,6 +88,11 @@ impl Topology {
         self.entry_points.lock().clone()
     }
 
+    /// A cluster's primaries.
+    pub(super) fn shards(&self) -> Vec<ConnectionInfo> {
+        self.shards.lock().clone()
+    }
+
     pub(super) fn prefer(&self, answered: &ConnectionInfo) {
         self.entry_points.lock().sort_by_key(|node| node.addr() != answered.addr());
     }
@@ -98,6 +105,7 @@ impl Topology {
         });
         let mut nodes: Vec<_> = primaries.collect();
         if !nodes.is_empty() {
+            self.shards.lock().clone_from(&nodes);
             let is_new =
                 |seed: &&ConnectionInfo| nodes.iter().all(|node| node.addr() != seed.addr());
             let seeds: Vec<_> = self.seeds.iter().filter(is_new).cloned().collect();

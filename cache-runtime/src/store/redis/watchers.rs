@@ -1,7 +1,7 @@
 //! The waiters in this process that expect a notice when a lease ends.
 
 use super::format::Notice;
-use crate::store::{Address, Ending, Token};
+use crate::store::{Address, Ending, Subject, Token};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -42,7 +42,10 @@ impl Watchers {
             }
             Notice::Evicted { eviction, .. } => match eviction.address() {
                 Some(address) => drop(watchers.remove(&address)),
-                None => watchers.retain(|address, _| address.cache != eviction.cache),
+                None if eviction.subject == Subject::All => {
+                    watchers.retain(|address, _| address.cache != eviction.cache)
+                }
+                None => {}
             },
         }
     }

@@ -4,6 +4,3 @@ local function mint(nonce)
   return string.sub(redis.sha1hex(nonce .. ' ' .. time[1] .. ' ' .. time[2]), 1, 16)
 end
 
--- A key of another type counts as missing, and is overwritten.
-local stored = redis.pcall('GET', KEYS[1])
-if type(stored) ~= 'string' then stored = '' end

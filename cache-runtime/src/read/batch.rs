@@ -1,0 +1,193 @@
+//! One call's reads of many keys of one cache: the single read's steps, a chunk at a time.
+
+use super::lookup::{Lookup, Options};
+use super::single::Read;
+use crate::context::{Context, Mode};
+use crate::stats::Event;
+use crate::store::Purpose;
+use crate::value::Answer;
+use crate::{CHUNK, write};
+use futures_util::future::{BoxFuture, join_all};
+
+pub(super) struct Batch {
+    /// Its reads are the ones that are left to the body.
+    pub(super) lookup: Lookup,
+    /// For each of those, its place in the caller's list.
+    pub(super) places: Vec<usize>,
+    pub(super) answered: Vec<(usize, Answer)>,
+}
+
+/// Reads in the order of their keys, and their places in the caller's list.
+#[derive(Default)]
+struct Chunk {
+    reads: Vec<Read>,
+    places: Vec<usize>,
+}
+
+impl Chunk {
+    /// Takes out the reads that `answer` answers.
+    fn settle(&mut self, batch: &mut Batch, mut answer: impl FnMut(&mut Read) -> Option<Answer>) {
+        let Self { reads, places } = std::mem::take(self);
+        for (mut read, place) in reads.into_iter().zip(places) {
+            match answer(&mut read) {
+                Some(answer) => batch.answer(&read, place, answer),
+                None => {
+                    self.reads.push(read);
+                    self.places.push(place);
+                }
+            }
+        }
+    }
+}
+
+impl Batch {
+    pub(super) fn new(context: Context) -> Self {
+        Self {
+            lookup: Lookup::new(context, Options::default()),
+            places: Vec::new(),
+            answered: Vec::new(),
+        }
+    }
+
+    /// Answers what the cache can. If a body is to follow, also leases the rest.
+    pub(super) fn decide(
+        &mut self,
+        mut reads: Vec<(Read, usize)>,
+        will_load: bool,
+    ) -> BoxFuture<'_, ()> {
+        reads.sort_by(|(one, _), (other, _)| {
+            one.access.slot.address.key.cmp(&other.access.slot.address.key)
+        });
+        // Of two elements with one key, the second goes to the body and is not stored.
+        reads.dedup_by(|(one, _), (other, _)| one.access.slot.address == other.access.slot.address);
+        if let Some(transaction) = &self.lookup.context.transaction {
+            let is_reload = will_load && self.lookup.context.mode == Mode::Reload;
+            reads.retain(|(read, _)| {
+                if is_reload {
+                    transaction.evict_at_end(&read.access);
+                }
+                !transaction.covers(&read.access)
+            });
+        }
+        Box::pin(async move {
+            let mut rest = reads.into_iter();
+            while rest.len() > 0 {
+                let (reads, places) = rest.by_ref().take(CHUNK).unzip();
+                self.decide_chunk(Chunk { reads, places }, will_load).await;
+            }
+        })
+    }
+
+    async fn decide_chunk(&mut self, mut chunk: Chunk, will_load: bool) {
+        let context = &self.lookup.context;
+        let will_load = will_load && context.transaction.is_none();
+        if will_load && context.mode == Mode::Reload {
+            let holds = join_all(chunk.reads.iter().map(|read| write::seize(&read.access))).await;
+            chunk.reads.iter_mut().zip(holds).for_each(|(read, hold)| read.hold = hold);
+            return self.leave_to_body(chunk);
+        }
+        Read::look_many(&mut chunk.reads).await;
+        chunk.settle(self, |read| {
+            let hit =
+                read.take_hit().or_else(|| will_load.then(|| read.take_stale_hit()).flatten());
+            if hit.is_none() {
+                read.access.slot.count(Event::Miss);
+            }
+            hit
+        });
+        if will_load {
+            self.filter(&mut chunk).await;
+            self.claim(chunk).await;
+        }
+    }
+
+    async fn filter(&mut self, chunk: &mut Chunk) {
+        let Some(first) = chunk.reads.first().filter(|read| read.asks_filter()) else { return };
+        let keys: Vec<_> = chunk.reads.iter().map(|read| &read.access.slot.address.key).collect();
+        let mut maybe = first.access.slot.cache.might_contain(&keys).await.into_iter();
+        chunk.settle(self, |read| {
+            (maybe.next() == Some(false)).then(|| {
+                read.access.slot.count(Event::Filtered);
+                None
+            })
+        });
+    }
+
+    /// Leases the keys, or under `sync` awaits the loads that others have begun. It waits for a
+    /// key only while it holds none that is higher, so overlapping batches cannot deadlock.
+    async fn claim(&mut self, mut chunk: Chunk) {
+        let Some(first) = chunk.reads.first() else { return };
+        let syncs = first.access.binding.policy.sync;
+        if first.seen.basis.stamps.is_none() {
+            let stamps = first.access.stamps().await.ok();
+            chunk.reads.iter_mut().for_each(|read| read.seen.basis.stamps = stamps);
+        }
+        if !syncs {
+            let claims = chunk.reads.iter_mut().map(|read| read.claim(&self.lookup.context, false));
+            let mut answers = join_all(claims).await.into_iter();
+            chunk.settle(self, |_| answers.next().flatten());
+            return self.leave_to_body(chunk);
+        }
+        while !chunk.reads.is_empty() {
+            let is_free = |read: &&mut Read| {
+                read.seen.lease.is_none_or(|lease| lease.purpose == Purpose::Pause)
+            };
+            let won =
+                join_all(chunk.reads.iter_mut().take_while(is_free).map(Read::take_lease)).await;
+            let held = won.iter().take_while(|won| **won).count();
+            let mut rest =
+                Chunk { reads: chunk.reads.split_off(held), places: chunk.places.split_off(held) };
+            self.leave_to_body(chunk);
+            rest.reads.iter_mut().for_each(Read::release);
+            if rest.reads.is_empty() {
+                return;
+            }
+            let (mut contended, place) = (rest.reads.remove(0), rest.places.remove(0));
+            if held < won.len() {
+                contended.look().await;
+            }
+            match contended.claim(&self.lookup.context, true).await {
+                Some(answer) => self.answer(&contended, place, answer),
+                None => self.leave_to_body(Chunk { reads: vec![contended], places: vec![place] }),
+            }
+            Read::look_many(&mut rest.reads).await;
+            rest.settle(self, |read| read.take_fresh().map(|answer| read.joined(answer)));
+            chunk = rest;
+        }
+    }
+
+    fn answer(&mut self, read: &Read, place: usize, answer: Answer) {
+        if read.is_makeshift() {
+            self.lookup.context.mark_makeshift();
+        }
+        self.answered.push((place, answer));
+    }
+
+    fn leave_to_body(&mut self, chunk: Chunk) {
+        self.lookup.reads.extend(chunk.reads);
+        self.places.extend(chunk.places);
+    }
+
+    /// Stores one answer for each read that was left to the body.
+    pub(super) fn fill(&mut self, answers: Vec<Answer>) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let filling = self.lookup.filling();
+            for (reads, answers) in self.lookup.reads.chunks_mut(CHUNK).zip(answers.chunks(CHUNK)) {
+                join_all(
+                    reads.iter_mut().zip(answers).map(|(read, answer)| filling.apply(read, answer)),
+                )
+                .await;
+            }
+        })
+    }
+
+    /// Ends the leases after `Err`. True if `stale_if_error` answers all `missing` keys in its place.
+    pub(super) fn fail(&mut self, missing: usize) -> bool {
+        let reads = &mut self.lookup.reads;
+        reads.iter_mut().for_each(Read::fail);
+        let old: Option<Vec<_>> = reads.iter().map(Read::instead_of_error).collect();
+        let Some(old) = old.filter(|old| old.len() == missing) else { return false };
+        self.answered.extend(self.places.iter().copied().zip(old));
+        true
+    }
+}
