@@ -24,7 +24,7 @@ async fn near(id: u64) -> Option<u64> {
 }
 
 #[cacheable(
-    name = "plain",
+    name = "unshared",
     key = "id",
     ttl = "30m",
     jitter = "1/3",
