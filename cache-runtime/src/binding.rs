@@ -8,6 +8,8 @@ use crate::store::memory::Memory;
 use crate::value::ValueType;
 use std::sync::{Arc, Once};
 
+/// Aligned, so that its fields are not on the cache line of its busy reference count.
+#[repr(align(128))]
 pub(crate) struct Binding {
     pub(crate) cache: Arc<Namespace>,
     pub(crate) policy: Policy,

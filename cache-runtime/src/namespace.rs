@@ -24,6 +24,8 @@ pub(crate) struct Common {
     pub(crate) repeats: Repeats,
 }
 
+/// Aligned as [`Binding`](crate::binding::Binding) is.
+#[repr(align(128))]
 pub(crate) struct Namespace {
     /// Escaped, as it stands in Redis keys.
     pub(crate) name: SmolStr,

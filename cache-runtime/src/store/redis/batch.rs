@@ -3,10 +3,10 @@
 use super::connection::Request;
 use super::error::store_error;
 use super::format::{self, Names};
-use super::lane::Lane;
+use super::lane::{Lane, LaneRef};
 use crate::store::{Address, Key, Snapshot, Stamp, StoreError, Token};
 use parking_lot::Mutex;
-use redis::{Cmd, Value};
+use redis::{Cmd, RedisWrite, Value};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 use std::ops::Range;
@@ -77,7 +77,14 @@ impl Keys {
         self.len - 1
     }
 
-    fn add(&mut self, names: &Names, cache: &SmolStr, entry: &str, tags: &[Key]) -> Place {
+    fn push_entry(&mut self, names: &Names, address: &Address) -> usize {
+        names.write_entry(&mut self.command.writer_for_next_arg(), address);
+        self.len += 1;
+        self.len - 1
+    }
+
+    fn add(&mut self, names: &Names, address: &Address, tags: &[Key]) -> Place {
+        let cache = &address.cache;
         let known = self.stamps.iter().find(|(known, _)| known == cache).map(|(_, stamp)| *stamp);
         let stamp = known.unwrap_or_else(|| {
             let stamp = self.push(&names.stamp(cache, Stamp::Entries));
@@ -86,7 +93,7 @@ impl Keys {
         });
         let first = self.len;
         tags.iter().for_each(|tag| _ = self.push(&names.tag(cache, tag)));
-        Place { tags: first..self.len, entry: self.push(entry), stamp }
+        Place { tags: first..self.len, entry: self.push_entry(names, address), stamp }
     }
 
     async fn fetch(self, lane: &Lane, deadline: Instant) -> Result<Vec<Value>, StoreError> {
@@ -126,13 +133,14 @@ pub(super) async fn read_many(
 ) -> Result<Vec<Snapshot>, StoreError> {
     let mut keys = Keys::new(addresses.len());
     let mut places: Vec<Place> = Vec::with_capacity(addresses.len());
-    for Address { cache, key } in addresses {
-        let entry = names.entry(cache, key);
+    for address in addresses {
         places.push(match places.first() {
-            Some(first) => {
-                Place { entry: keys.push(&entry), stamp: first.stamp, tags: first.tags.clone() }
-            }
-            None => keys.add(names, cache, &entry, tags),
+            Some(first) => Place {
+                entry: keys.push_entry(names, address),
+                stamp: first.stamp,
+                tags: first.tags.clone(),
+            },
+            None => keys.add(names, address, tags),
         });
     }
     let mut values = keys.fetch(lane, lane.deadline()).await?;
@@ -148,28 +156,26 @@ impl Drop for Reading<'_> {
 }
 
 pub(super) async fn read(
-    lane: Arc<Lane>,
+    lane: LaneRef,
     names: &Names,
     address: &Address,
     tags: &[Key],
 ) -> Result<Snapshot, StoreError> {
-    let entry = names.entry(&address.cache, &address.key);
     let is_alone = lane.batches.reading.fetch_add(1, Relaxed) == 0;
     let _reading = Reading(&lane.batches.reading);
     if is_alone {
         let mut keys = Keys::new(1);
-        let place = keys.add(names, &address.cache, &entry, tags);
+        let place = keys.add(names, address, tags);
         return Ok(snapshot(place.take(&mut Box::pin(keys.fetch(&lane, lane.deadline())).await?)));
     }
-    let answer = enqueue(&lane, names, &address.cache, &entry, tags);
+    let answer = enqueue(&lane, names, address, tags);
     answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))?.map(snapshot)
 }
 
 fn enqueue(
     lane: &Arc<Lane>,
     names: &Names,
-    cache: &SmolStr,
-    entry: &str,
+    address: &Address,
     tags: &[Key],
 ) -> oneshot::Receiver<Result<Fetched, StoreError>> {
     let (waiter, answer) = oneshot::channel();
@@ -180,7 +186,7 @@ fn enqueue(
         waiters: Vec::with_capacity(SMALLEST_FULL),
         deadline: lane.deadline(),
     });
-    batch.waiters.push((batch.keys.add(names, cache, entry, tags), waiter));
+    batch.waiters.push((batch.keys.add(names, address, tags), waiter));
     let enough = (lane.batches.reading.load(Relaxed) / SHARES).clamp(SMALLEST_FULL, LARGEST);
     let full = open.take_if(|batch| batch.waiters.len() >= enough);
     drop(open);

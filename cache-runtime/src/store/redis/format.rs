@@ -2,12 +2,12 @@
 //! `docs/formats.md` describes it, and `record.lua` reads and writes the same header.
 
 use crate::clock::Timestamp;
-use crate::key::Key;
+use crate::key::{Key, KeyRef};
 use crate::store::{
     Address, Content, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot,
     Stamp, Subject, Token,
 };
-use std::fmt::Write;
+use std::io::Write;
 
 /// `record.lua` has the same limit.
 const LONGEST_HEADER: usize = 160;
@@ -52,10 +52,20 @@ impl Names {
     }
 
     pub(super) fn entry(&self, cache: &str, key: &Key) -> String {
-        let mut name = String::with_capacity(self.prefix.len() + cache.len() + 40);
-        name.extend([&self.prefix, cache, "::"]);
-        let _ = write!(name, "{key}");
-        name
+        let mut name = Vec::new();
+        self.write_entry(&mut name, &Address { cache: cache.into(), key: key.clone() });
+        String::from_utf8(name).expect("names are text")
+    }
+
+    pub(super) fn write_entry(&self, out: &mut impl Write, address: &Address) {
+        let mut digits = itoa::Buffer::new();
+        let key = match address.key.borrowed() {
+            KeyRef::Number(number) => digits.format(number).as_bytes(),
+            KeyRef::Text(text) => text,
+        };
+        for part in [self.prefix.as_bytes(), address.cache.as_bytes(), b"::", key] {
+            let _ = out.write_all(part);
+        }
     }
 
     pub(super) fn stamp(&self, cache: &str, stamp: Stamp) -> String {

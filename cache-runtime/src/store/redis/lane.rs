@@ -5,11 +5,14 @@ use super::batch::Batches;
 use super::connection::{Connection, Request};
 use super::error::{is_outage, within};
 use super::server::Server;
+use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use redis::{RedisResult, Value};
+use std::cell::RefCell;
 use std::io;
 use std::sync::{Arc, Weak};
+use thread_local::ThreadLocal;
 use tokio::runtime::{Handle, Id};
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -82,24 +85,39 @@ impl Lane {
     }
 }
 
+/// Counted for each thread, so that cloning it writes to no shared cache line.
+pub(super) type LaneRef = Arc<CachePadded<Arc<Lane>>>;
+
 type ByRuntime = RwLock<HashMap<Id, (Arc<Lane>, AbortHandle)>>;
 
 pub(super) struct Lanes {
     pub(super) server: Arc<Server>,
     by_runtime: Arc<ByRuntime>,
+    /// Each thread's last lane, which spares a hit the shared lock.
+    last_used: ThreadLocal<RefCell<Option<(Id, LaneRef)>>>,
 }
 
 impl Lanes {
     pub(super) fn new(server: Server) -> Self {
-        Self { server: Arc::new(server), by_runtime: Arc::default() }
+        Self { server: Arc::new(server), by_runtime: Arc::default(), last_used: ThreadLocal::new() }
     }
 
     /// The lane of the runtime that is polling us.
-    pub(super) fn current(&self) -> RedisResult<Arc<Lane>> {
+    pub(super) fn current(&self) -> RedisResult<LaneRef> {
         let runtime = Handle::try_current()
             .map_err(|_| io::Error::other("called outside a tokio runtime"))?;
-        if let Some((lane, _)) = self.by_runtime.read().get(&runtime.id()) {
+        let last_used = self.last_used.get_or_default();
+        if let Some((_, lane)) = last_used.borrow().as_ref().filter(|(id, _)| *id == runtime.id()) {
             return Ok(lane.clone());
+        }
+        let lane = Arc::new(CachePadded::new(self.of(&runtime)));
+        last_used.replace(Some((runtime.id(), lane.clone())));
+        Ok(lane)
+    }
+
+    fn of(&self, runtime: &Handle) -> Arc<Lane> {
+        if let Some((lane, _)) = self.by_runtime.read().get(&runtime.id()) {
+            return lane.clone();
         }
         let lane = Arc::new(Lane {
             server: self.server.clone(),
@@ -119,14 +137,14 @@ impl Lanes {
         // A runtime that is shutting down drops the task at once, and must not be listed.
         let mut by_runtime = self.by_runtime.write();
         if sentinel.is_finished() {
-            return Ok(lane);
+            return lane;
         }
         let (listed, _) =
             by_runtime.entry(runtime.id()).or_insert((lane.clone(), sentinel.abort_handle()));
         if !Arc::ptr_eq(listed, &lane) {
             sentinel.abort();
         }
-        Ok(listed.clone())
+        listed.clone()
     }
 }
 
