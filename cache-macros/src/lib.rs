@@ -13,6 +13,7 @@ mod list;
 mod operation;
 mod options;
 mod rules;
+mod spelling;
 mod stack;
 #[cfg(test)]
 mod tests;
@@ -157,4 +158,10 @@ pub fn cacheable_many(options: TokenStream, function: TokenStream) -> TokenStrea
 #[proc_macro_attribute]
 pub fn rate_limit(options: TokenStream, function: TokenStream) -> TokenStream {
     stack::expand(Kind::Limit, options.into(), function.into()).into()
+}
+
+#[doc(hidden)]
+#[proc_macro]
+pub fn spelling(_: TokenStream) -> TokenStream {
+    include_str!("spelling.rs").parse().expect("this crate compiles the same file")
 }

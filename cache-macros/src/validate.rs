@@ -37,7 +37,9 @@ fn check_output(function: &Function, kind: Kind) -> Result<()> {
         ));
     }
     let success = first_parameter(&function.output, "Result").unwrap_or(&function.output);
-    if let Some(span) = Contents::of(success).borrow.filter(|_| kind != Kind::Evict) {
+    if let Some(span) =
+        Contents::of(success).borrow.filter(|_| matches!(kind, Kind::Read | Kind::Put))
+    {
         return Err(Error::new(
             span,
             "a cached value outlives the call, so it cannot borrow: return an owned value or an `Arc`",

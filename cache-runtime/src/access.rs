@@ -52,7 +52,7 @@ pub(crate) struct Basis {
 
 impl Binding {
     pub(crate) fn tier(&self, value_type: &ValueType) -> Tier {
-        if self.in_process || value_type.json.is_none() { Tier::Memory } else { Tier::Shared }
+        if self.in_process || value_type.wire.is_none() { Tier::Memory } else { Tier::Shared }
     }
 }
 
@@ -168,7 +168,12 @@ impl Access {
             }
             Content::Bytes { .. } => match payload.as_bytes() {
                 [] => Some(None),
-                json => (self.value_type.json.as_ref()?.decode)(json).map(Some),
+                packed => self
+                    .binding
+                    .policy
+                    .packing
+                    .unpack(self.value_type.wire.as_ref()?, packed)
+                    .map(Some),
             },
         }
     }
@@ -205,7 +210,7 @@ impl Access {
     /// `None` if the answer is not to be stored.
     pub(crate) fn entry(&self, answer: &Answer, lifetimes: &Lifetimes) -> Option<Entry> {
         let now = self.slot.now();
-        let mut life = lifetimes.life(now, answer.is_none(), rand::random())?;
+        let mut life = lifetimes.life(now, answer.is_none(), self.slot.cache.common.chance())?;
         if self.is_cut_off() {
             let limit = now.after(self.binding.policy.outage_ttl);
             life = Life {
@@ -221,11 +226,14 @@ impl Access {
             }
             (Tier::Shared, None) => Payload::from_bytes(Vec::new()),
             (Tier::Shared, Some(value)) => {
-                let Some(json) = (self.value_type.json.as_ref()?.encode)(value) else {
+                let Some(packed) =
+                    self.binding.policy.packing.pack(self.value_type.wire.as_ref()?, value)
+                else {
+                    self.binding.warn_of_bad_value();
                     self.slot.count(Event::RefusedStore);
                     return None;
                 };
-                Payload::from_bytes(json)
+                Payload::from_bytes(packed)
             }
         };
         Some(Entry { life, payload })

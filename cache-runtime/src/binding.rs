@@ -61,7 +61,7 @@ impl Binding {
 
     fn new(cache: Arc<Namespace>, policy: Policy, enabled: bool, may_store: bool) -> Self {
         let in_process = policy.local || cache.shared.is_none();
-        let enabled = enabled && cache.is_listed;
+        let enabled = enabled && policy.enabled && cache.common.enabled && cache.is_listed;
         Self {
             hits: (enabled && (in_process || policy.local_ttl.is_some()))
                 .then(|| cache.memory.clone()),
@@ -93,6 +93,10 @@ impl Binding {
 
     pub(crate) fn warn_of_bad_key(&self) {
         self.warn("a key failed to serialize: reads skip the cache, and writers clear it");
+    }
+
+    pub(crate) fn warn_of_bad_value(&self) {
+        self.warn("a value was not stored: it is over `max_value_size`, or holds what JSON cannot carry, such as NaN");
     }
 
     fn warn(&self, problem: &str) {

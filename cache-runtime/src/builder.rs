@@ -4,11 +4,15 @@ use crate::clock::{Clock, ManualClock};
 use crate::config::CacheConfig;
 use crate::error::BuildError;
 use crate::manager::CacheManager;
+use crate::namespace::Common;
+use crate::observe::HealthConfig;
 use crate::shared::{Listener, Shared, Thresholds};
 use crate::site;
 #[cfg(feature = "redis")]
 use crate::store::redis::{Endpoint, RedisStore, Tls};
 use crate::store::{Services, Store};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -40,8 +44,7 @@ pub struct CacheManagerBuilder {
     tls: Tls,
     deadline: Duration,
     breaker: Thresholds,
-    clock: Clock,
-    defaults: CacheConfig,
+    common: Common,
     named: HashMap<String, CacheConfig>,
 }
 
@@ -61,8 +64,7 @@ impl Default for CacheManagerBuilder {
             tls: Tls::default(),
             deadline: Duration::from_millis(500),
             breaker: Thresholds::default(),
-            clock: Clock::System,
-            defaults: CacheConfig::new(),
+            common: Common::default(),
             named: HashMap::new(),
         }
     }
@@ -155,13 +157,32 @@ impl CacheManagerBuilder {
 
     /// Takes time from `clock`, for tests.
     pub fn clock(mut self, clock: ManualClock) -> Self {
-        self.clock = Clock::Manual(clock);
+        self.common.clock = Clock::Manual(clock);
+        self
+    }
+
+    /// Seeds the jitter, so that a test's entries get the same lives in each run.
+    pub fn jitter_seed(mut self, seed: u64) -> Self {
+        self.common.seeded = Some(StdRng::seed_from_u64(seed).into());
+        self
+    }
+
+    /// Off: no cache is read or filled, whatever its own settings. Evictions still apply, so
+    /// processes that have caching on stay correct. Default: on.
+    pub fn enabled(mut self, enabled: bool) -> Self {
+        self.common.enabled = enabled;
+        self
+    }
+
+    /// The thresholds of [`CacheManager::health`].
+    pub fn health(mut self, thresholds: HealthConfig) -> Self {
+        self.common.health = thresholds;
         self
     }
 
     /// Settings for whatever attributes and named caches leave unstated. Later calls add to earlier ones.
     pub fn defaults(mut self, config: CacheConfig) -> Self {
-        self.defaults = config.or(&self.defaults);
+        self.common.defaults = config.or(&self.common.defaults);
         self
     }
 
@@ -181,7 +202,7 @@ impl CacheManagerBuilder {
     pub async fn build(self) -> Result<CacheManager, BuildError> {
         self.check()?;
         let share = |store: Arc<dyn Store>, services: Option<Arc<dyn Services>>| {
-            Shared::new(store, services, self.deadline, self.breaker, self.clock.clone())
+            Shared::new(store, services, self.deadline, self.breaker, self.common.clock.clone())
         };
         let shared = match self.backend {
             Backend::Process => None,
@@ -192,17 +213,21 @@ impl CacheManagerBuilder {
                     self.tls,
                     &self.prefix,
                     self.deadline,
-                    self.clock.clone(),
+                    self.common.clock.clone(),
                 )?;
                 let store = Arc::new(store);
                 Some(share(store.clone(), Some(store)))
             }
             Backend::Custom(store) => Some(share(store, None)),
         };
-        let manager = CacheManager::new(self.clock, self.defaults, self.named, shared.clone());
+        let manager =
+            CacheManager::new(Common { shared: shared.clone(), ..self.common }, self.named);
         if let Some(shared) = shared
-            && let Err(error) =
-                shared.insist(|store| store.subscribe(Listener::new(&manager))).await
+            && let Err(error) = shared
+                .insist(|store| {
+                    store.subscribe(shared.listener.get_or_init(|| Listener::new(&manager)).clone())
+                })
+                .await
             && error.is_refusal()
         {
             return Err(BuildError::Refused(error.to_string()));
@@ -221,13 +246,10 @@ impl CacheManagerBuilder {
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.deadline) {
             return refuse("`deadline` must be from 1 ms to 1 hour".into());
         }
-        let Thresholds { failures, of_last, .. } = self.breaker;
-        if !(1..=of_last).contains(&failures) || of_last > 64 {
-            return refuse(
-                "the breaker's `failures` must be from 1 to `of_last`, which is at most 64".into(),
-            );
+        if let Some(mistake) = self.breaker.mistake().or(self.common.health.mistake()) {
+            return refuse(mistake.into());
         }
-        if let Some(mistake) = self.defaults.mistake() {
+        if let Some(mistake) = self.common.defaults.mistake() {
             return refuse(format!("in the defaults, {mistake}"));
         }
         for (name, config) in &self.named {
@@ -245,7 +267,7 @@ impl fmt::Debug for CacheManagerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheManagerBuilder")
             .field("prefix", &self.prefix)
-            .field("defaults", &self.defaults)
+            .field("defaults", &self.common.defaults)
             .field("caches", &self.named)
             .finish_non_exhaustive()
     }

@@ -59,7 +59,7 @@ impl ManualClock {
     }
 
     #[cold]
-    fn now(&self) -> Timestamp {
+    pub(crate) fn now(&self) -> Timestamp {
         *self.0.borrow()
     }
 }

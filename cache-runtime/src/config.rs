@@ -1,6 +1,7 @@
 //! Settings as users state them. `policy` fills in the defaults and interprets them.
 
 use crate::bloom::BloomConfig;
+use crate::value::Encoding;
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
@@ -93,6 +94,8 @@ macro_rules! settings {
 }
 
 settings! {
+    /// Off: reads run their bodies and nothing is stored. Evictions still apply. Default: on.
+    enabled(bool): bool;
     /// How long an entry is fresh. Default: 30 minutes. Spans over ten years are cut to that.
     ttl(Duration): Span = Span::For;
     /// Random time added to each write. Default: none.
@@ -139,6 +142,13 @@ settings! {
     copies(u32): u32;
     /// The size of the cache's Bloom filter. Default: 1,000,000 keys at 1%, armed for 24 hours.
     bloom(BloomConfig): BloomConfig;
+    /// How values are written to Redis. Each entry names its own. Default: JSON.
+    encoding(Encoding): Encoding;
+    /// Compresses encoded values of more than this many bytes. Needs the `lz4` feature. Default: none.
+    compress_above(u64): u64;
+    /// A value that encodes to more bytes than this, before compression, is returned but not sent to
+    /// Redis, and such an entry is a miss. Default: 8 MiB.
+    max_value_size(u64): u64;
 }
 
 impl CacheConfig {
@@ -184,6 +194,12 @@ impl CacheConfig {
             Some("`lock_ttl` must be at least 1 ms")
         } else if too_short(self.lock_wait) {
             Some("`lock_wait` must be at least 1 ms; to let every miss load, turn `sync` off")
+        } else if self.encoding == Some(Encoding::MessagePack) && !cfg!(feature = "msgpack") {
+            Some("this `encoding` needs the `msgpack` feature of cache-runtime: turn it on")
+        } else if self.compress_above.is_some() && !cfg!(feature = "lz4") {
+            Some("`compress_above` needs the `lz4` feature of cache-runtime: turn it on")
+        } else if self.max_value_size.is_some_and(|size| !(1..=500 << 20).contains(&size)) {
+            Some("`max_value_size` is in bytes, from 1 to 500 MiB")
         } else if self.max_loads == Some(0) {
             Some(
                 "`max_loads` must be at least 1, or misses would wait for ever; leave it out for no limit",

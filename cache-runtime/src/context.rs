@@ -18,6 +18,8 @@ pub(crate) struct Context {
     pub(crate) load: Option<Arc<Load>>,
     /// The highest `max_loads` that an enclosing load counts toward.
     pub(crate) permit: Option<Rank>,
+    /// Whether a writer's body is running, whose row the Bloom filter has yet to hear of.
+    pub(crate) is_writing: bool,
     pub(crate) mode: Mode,
     pub(crate) transaction: Option<Arc<Transaction>>,
 }
@@ -46,8 +48,14 @@ impl Load {
 
 impl Context {
     /// The context of a call that is in no scope.
-    pub(crate) const NONE: &Self =
-        &Self { manager: None, load: None, permit: None, mode: Mode::Normal, transaction: None };
+    pub(crate) const NONE: &Self = &Self {
+        manager: None,
+        load: None,
+        permit: None,
+        is_writing: false,
+        mode: Mode::Normal,
+        transaction: None,
+    };
 
     #[inline]
     pub(crate) fn is_set() -> bool {

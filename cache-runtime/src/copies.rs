@@ -4,6 +4,7 @@ use crate::access::{Access, View};
 use crate::slot::Tier;
 use crate::store::{Entry, Life, StoreError};
 use std::time::Duration;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) const COPY_LIFE: Duration = Duration::from_secs(1);
 
@@ -15,11 +16,14 @@ impl Access {
         let Some(services) = cache.services().filter(|_| is_usable) else {
             return self.look().await;
         };
+        // With no stamps to read, the tags count by name.
+        let names = self.tags.iter().map(|tag| xxh3_64(tag.to_string().as_bytes()));
+        let format = self.format ^ names.fold(0, u64::wrapping_add);
         let number = rand::random_range(0..self.binding.policy.copies);
         if cache.shared.as_ref().is_some_and(|shared| shared.backlog.len_of(&cache.name) == 0) {
             let copy = slot.call(|_, address| services.read_copy(address, number)).await?;
             let now = slot.now();
-            let entry = copy.filter(|copy| copy.format == self.format).and_then(|copy| copy.entry);
+            let entry = copy.filter(|copy| copy.format == format).and_then(|copy| copy.entry);
             if let Some(entry) = entry.filter(|entry| now < entry.life.fresh_until) {
                 return Ok(View { now, entry: Some(entry), ..View::default() });
             }
@@ -34,9 +38,8 @@ impl Access {
                 life: Life::until(entry.life.fresh_until.min(limit)),
                 payload: entry.payload.clone(),
             };
-            let _ = slot
-                .call(|_, address| services.write_copy(address, number, self.format, copy))
-                .await;
+            let _ =
+                slot.call(|_, address| services.write_copy(address, number, format, copy)).await;
         }
         Ok(view)
     }

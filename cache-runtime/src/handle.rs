@@ -3,7 +3,7 @@
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::Context;
-use crate::key::{CacheKey, KeyList};
+use crate::key::{CacheKey, Key, KeyList};
 use crate::manager::CacheManager;
 use crate::outcome::{Outcome, Returns, Shape};
 use crate::read::Reads;
@@ -42,17 +42,23 @@ pub struct Cache<T> {
     config: CacheConfig,
     tags: Option<KeyList>,
     pub(crate) binding: Arc<Binding>,
-    codec: Codec<T>,
+    pub(crate) codec: Codec<T>,
 }
 
 impl<T: LocalValue> Cache<T> {
     pub(crate) fn new(manager: CacheManager, name: &str, codec: Codec<T>) -> Self {
         let config = CacheConfig {
-            local: codec.erased.json.is_none().then_some(true),
+            local: codec.erased.wire.is_none().then_some(true),
             ..CacheConfig::new()
         };
         let binding = Arc::new(Binding::inheriting(manager.namespace(name), name, &config, &[]));
         Self { manager, name: name.into(), config, tags: None, binding, codec }
+    }
+
+    /// `None` if a tag failed to serialize.
+    #[inline]
+    pub(crate) fn tag_keys(&self) -> Option<&[Key]> {
+        self.tags.as_ref().map_or(Some(&[]), KeyList::keys)
     }
 
     fn rebind(mut self) -> Self {
@@ -74,7 +80,7 @@ impl<T: LocalValue> Cache<T> {
     /// ```
     #[must_use]
     pub fn with_config(&self, config: CacheConfig) -> Self {
-        let local = self.config.local.filter(|_| self.codec.erased.json.is_none()).or(config.local);
+        let local = self.config.local.filter(|_| self.codec.erased.wire.is_none()).or(config.local);
         Self { config: CacheConfig { local, ..config }.or(&self.config), ..self.clone() }.rebind()
     }
 
@@ -135,7 +141,7 @@ impl<T: LocalValue> Cache<T> {
 
     #[inline]
     fn peek<R: Outcome<T>>(&self, reads: &mut Reads<R, T>, key: &impl CacheKey) -> Option<R> {
-        let tags = self.tags.as_ref().map_or(Some(&[][..]), KeyList::keys);
+        let tags = self.tag_keys();
         Context::with(|context| reads.peek_in(context, &self.binding, None, self.codec, key, tags))
     }
 

@@ -43,16 +43,22 @@ mod key;
 mod limit;
 mod manager;
 mod namespace;
+mod observe;
+#[cfg(feature = "postgres")]
+pub mod outbox;
 mod outcome;
 mod policy;
 mod read;
 mod schedule;
 mod scopes;
+mod settings;
 mod shared;
 mod site;
 mod slot;
 mod stats;
 pub mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod value;
 mod warm;
 mod write;
@@ -69,14 +75,17 @@ pub use key::CacheKey;
 pub use limit::tower;
 pub use limit::{RateLimited, RateLimiter};
 pub use manager::CacheManager;
+pub use observe::{Concern, EntryInfo, EntryState, Health, HealthConfig};
 pub use outcome::Outcome;
 pub use read::many::BatchOutcome;
 pub use schedule::Scheduled;
 pub use scopes::{bypass, reload, transaction};
+pub use settings::CacheSettings;
 pub use shared::{BreakerState, StoreStatus};
 pub use stats::CacheStats;
-pub use value::{CacheValue, LocalValue};
+pub use value::{CacheValue, Encoding, LocalValue};
 pub use warm::WarmReport;
+pub use write::Invalidation;
 
 /// Keys in one request to a store, so that a large batch neither stalls it nor misses its deadline.
 const CHUNK: usize = 512;

@@ -2,18 +2,18 @@
 
 use crate::binding::Binding;
 use crate::builder::CacheManagerBuilder;
-use crate::clock::{self, Clock};
+use crate::clock;
 use crate::config::CacheConfig;
 use crate::context::Context;
 use crate::error::InstallError;
 use crate::handle::Cache;
 use crate::key::escape_name;
 use crate::namespace::{Common, Namespace};
-use crate::shared::{Shared, StoreStatus};
+use crate::observe::Vitals;
+use crate::shared::StoreStatus;
 use crate::site::{self, Site};
 use crate::stats::CacheStats;
 use crate::value::{CacheValue, Codec, LocalValue};
-use crate::write::Repeats;
 use once_cell::sync::OnceCell;
 use parking_lot::RwLock;
 use smol_str::SmolStr;
@@ -61,6 +61,7 @@ pub(crate) struct Caches {
     named: HashMap<String, CacheConfig>,
     pub(crate) by_name: RwLock<HashMap<SmolStr, Arc<Namespace>>>,
     bindings: Bindings,
+    pub(crate) vitals: Vitals,
 }
 
 /// Bindings by site index. Sites in libraries that are loaded later spill into `more`.
@@ -100,18 +101,13 @@ impl CacheManager {
         CHECKED.call_once(|| {
             site::mistakes(|_| false).iter().for_each(|mistake| tracing::error!("{mistake}"))
         });
-        Self::new(Clock::System, CacheConfig::new(), HashMap::new(), None)
+        Self::new(Common::default(), HashMap::new())
     }
 
-    pub(crate) fn new(
-        clock: Clock,
-        defaults: CacheConfig,
-        named: HashMap<String, CacheConfig>,
-        shared: Option<Arc<Shared>>,
-    ) -> Self {
-        let common = Arc::new(Common { clock, defaults, shared, repeats: Repeats::default() });
+    pub(crate) fn new(common: Common, named: HashMap<String, CacheConfig>) -> Self {
         Self(Arc::new(Caches {
-            common,
+            vitals: Vitals::new(common.clock.now()),
+            common: Arc::new(common),
             named,
             by_name: RwLock::default(),
             bindings: Bindings::new(),
@@ -125,7 +121,12 @@ impl CacheManager {
 
     #[inline]
     pub(crate) fn global() -> &'static Self {
-        &GLOBAL.get_or_init(|| (Self::local(), Origin::Default)).0
+        let default = || {
+            let manager = Self::local();
+            manager.keep_publishing();
+            (manager, Origin::Default)
+        };
+        &GLOBAL.get_or_init(default).0
     }
 
     /// Makes this the manager of the whole process.
@@ -134,7 +135,10 @@ impl CacheManager {
     /// Fails if one is installed already, or if a call has already used the default manager.
     pub fn install(&self) -> Result<(), InstallError> {
         match GLOBAL.try_insert((self.clone(), Origin::Installed)) {
-            Ok(_) => Ok(()),
+            Ok(_) => {
+                self.keep_publishing();
+                Ok(())
+            }
             Err(((_, Origin::Installed), _)) => Err(InstallError::AlreadyInstalled),
             Err(((_, Origin::Default), _)) => Err(InstallError::DefaultInUse),
         }
@@ -162,10 +166,7 @@ impl CacheManager {
     /// Counts for each cache that has been used, by name.
     pub fn stats(&self) -> BTreeMap<String, CacheStats> {
         let caches: Vec<_> = self.0.by_name.read().values().cloned().collect();
-        let name = |cache: &Namespace| {
-            percent_encoding::percent_decode_str(&cache.name).decode_utf8_lossy().into_owned()
-        };
-        caches.iter().map(|cache| (name(cache), cache.stats())).collect()
+        caches.iter().map(|cache| (cache.title(), cache.stats())).collect()
     }
 
     /// How this process stands with Redis or the custom store; `None` if there is neither.

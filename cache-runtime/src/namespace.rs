@@ -5,12 +5,16 @@ use crate::clock::Clock;
 use crate::config::CacheConfig;
 use crate::hold::Releases;
 use crate::limit::{Bucket, LoadLimit, Rank, Windows};
+use crate::observe::{HealthConfig, Throttle};
 use crate::policy::Policy;
 use crate::read::Flights;
 use crate::shared::Shared;
 use crate::stats::{CacheStats, Counters};
 use crate::store::memory::Memory;
 use crate::write::Repeats;
+use parking_lot::Mutex;
+use rand::RngExt;
+use rand::rngs::StdRng;
 use smol_str::SmolStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -22,6 +26,30 @@ pub(crate) struct Common {
     pub(crate) defaults: CacheConfig,
     pub(crate) shared: Option<Arc<Shared>>,
     pub(crate) repeats: Repeats,
+    pub(crate) enabled: bool,
+    pub(crate) seeded: Option<Mutex<StdRng>>,
+    pub(crate) health: HealthConfig,
+}
+
+impl Default for Common {
+    fn default() -> Self {
+        Self {
+            clock: Clock::System,
+            defaults: CacheConfig::new(),
+            shared: None,
+            repeats: Repeats::default(),
+            enabled: true,
+            seeded: None,
+            health: HealthConfig::default(),
+        }
+    }
+}
+
+impl Common {
+    /// Picks an entry's jitter, from 0 to 1.
+    pub(crate) fn chance(&self) -> f64 {
+        self.seeded.as_ref().map_or_else(rand::random, |rng| rng.lock().random())
+    }
 }
 
 /// Aligned as [`Binding`](crate::binding::Binding) is.
@@ -34,6 +62,7 @@ pub(crate) struct Namespace {
     pub(crate) shared: Option<Arc<Shared>>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) counters: Counters,
+    pub(crate) defect_logs: Throttle,
     pub(crate) flights: Flights,
     /// Each lease held here has a clone, which counts them.
     pub(crate) holds: Arc<()>,
@@ -66,6 +95,7 @@ impl Namespace {
             loads: LoadLimit::new(config.max_loads, common.clock.clone()),
             common,
             counters: Counters::default(),
+            defect_logs: Throttle::default(),
             flights: Flights::default(),
             holds: Arc::default(),
             releases: Releases::default(),
@@ -87,6 +117,12 @@ impl Namespace {
     pub(crate) fn load_limit(&self, is_degraded: bool) -> Option<&LoadLimit> {
         let is_recovering = || self.shared.as_ref().is_some_and(|shared| shared.is_recovering());
         (self.loads.rank == Rank::Stated || is_degraded || is_recovering()).then_some(&self.loads)
+    }
+
+    /// The name as users wrote it.
+    pub(crate) fn title(&self) -> String {
+        let decoded = percent_encoding::percent_decode_str(&self.name).decode_utf8_lossy();
+        if self.name == "\"\"" { String::new() } else { decoded.into_owned() }
     }
 
     pub(crate) fn clock(&self) -> &Clock {

@@ -157,7 +157,7 @@ pub fn local<R, T: LocalValue>(_: Shape<R, T>) -> Codec<T> {
     Codec::local()
 }
 
-/// Finds a return type's [`Shape`] by type, so aliases work: `(&&&Returns::<R>::PROBE).shape()`
+/// Finds a return type's `Shape` by type, so aliases work: `(&&&Returns::<R>::PROBE).shape()`
 /// resolves to the impl of [`Probe`] with the most references that fits `R`.
 pub struct Returns<R>(PhantomData<fn() -> R>);
 

@@ -3,6 +3,7 @@
 use crate::clock::Timestamp;
 use crate::config::{CacheConfig, Jitter, Span};
 use crate::store::Life;
+use crate::value::Packing;
 use std::time::Duration;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -25,6 +26,8 @@ pub(crate) struct Policy {
     pub(crate) logical_expire: bool,
     pub(crate) stale_if_error: bool,
     pub(crate) soft_timeout: Option<Duration>,
+    pub(crate) enabled: bool,
+    pub(crate) packing: Packing,
     pub(crate) ask_bloom: bool,
     pub(crate) copies: u32,
     pub(crate) version: u32,
@@ -54,6 +57,12 @@ impl Policy {
             logical_expire,
             stale_if_error,
             soft_timeout: config.soft_timeout,
+            enabled: config.enabled.unwrap_or(true),
+            packing: Packing {
+                encoding: config.encoding.unwrap_or_default(),
+                compress_above: config.compress_above,
+                max_size: config.max_value_size.unwrap_or(8 << 20),
+            },
             ask_bloom: config.ask_bloom.unwrap_or(false),
             copies: config.copies.unwrap_or(1),
             version: config.version.unwrap_or(0),

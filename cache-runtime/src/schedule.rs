@@ -1,6 +1,7 @@
 //! Work that one process of many does at each interval.
 
 use crate::background;
+use crate::clock::Clock;
 use crate::key::Key;
 use crate::limit::{Rate, RateLimiter};
 use crate::manager::CacheManager;
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::task::AbortHandle;
 
-/// How soon a round is tried again when Redis could not say whose turn it is.
+/// How soon a round is tried again, if it failed or Redis could not say whose turn it is.
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 
 /// The handle of [`CacheManager::keep_warm`] or [`Cache::keep_bloom`](crate::Cache::keep_bloom).
@@ -31,7 +32,7 @@ struct Counts {
 }
 
 impl Scheduled {
-    /// `round` gives its number of failures. Taking a turn is a rate limit of one per `interval`.
+    /// `round` gives the number of keys that failed, or `None` if it failed as a whole.
     pub(crate) fn start<F>(
         manager: &CacheManager,
         name: Arc<Namespace>,
@@ -40,41 +41,41 @@ impl Scheduled {
         round: impl Fn() -> F + Send + 'static,
     ) -> Self
     where
-        F: Future<Output = u64> + Send,
+        F: Future<Output = Option<u64>> + Send,
     {
         let counts = Arc::<Counts>::default();
+        // Taking a turn is a rate limit of one per interval.
         let (turns, counted) =
             (RateLimiter { counts: name, rate: Rate::new(1, interval) }, counts.clone());
         let task = background::nearest_runtime().spawn(manager.scope(async move {
-            let (clock, key) = (turns.counts.clock(), Key::from_text(&format!("#{job}")));
-            loop {
-                let asked = clock.now();
-                let wait = match turns.ask(&key).await {
-                    Ok(Ok(())) => {
-                        let failures = AssertUnwindSafe(round()).catch_unwind().await.unwrap_or(1);
-                        if failures > 0 {
-                            tracing::warn!(name = %turns.counts.name, job, failures, "a scheduled round failed");
-                        }
-                        counted.failures.fetch_add(failures, SeqCst);
-                        counted.rounds.fetch_add(1, SeqCst);
-                        turns.rate.per
-                    }
-                    Ok(Err(wait)) => wait,
-                    Err(_) => RETRY_PERIOD,
-                };
-                clock.sleep_until(asked.after(wait)).await;
-                tokio::task::yield_now().await;
-            }
-        }));
+      let (clock, key) = (turns.counts.clock(), Key::from_text(&format!("#{job}")));
+      loop {
+         let asked = clock.now();
+         let verdict = turns.ask(&key).await.unwrap_or(Err(RETRY_PERIOD));
+         let next = asked.after(verdict.err().unwrap_or(turns.rate.per));
+         let (mut due, mut pause) = (if verdict.is_ok() { asked } else { next }, RETRY_PERIOD);
+         while due < next {
+            clock.sleep_until(due).await;
+            let outcome = round().await;
+            (due, pause) = (if outcome.is_some() { next } else { clock.now().after(pause) }, pause * 2);
+            let failures = outcome.unwrap_or(1);
+            if failures > 0 { tracing::warn!(name = %turns.counts.name, job, failures, "a scheduled round failed"); }
+            counted.failures.fetch_add(failures, SeqCst);
+            counted.rounds.fetch_add(1, SeqCst);
+         }
+         clock.sleep_until(next).await;
+         tokio::task::yield_now().await;
+      }
+   }));
         Self { task: task.abort_handle(), counts }
     }
 
-    /// The rounds that this process has finished.
+    /// The rounds that this process has finished, retries included.
     pub fn rounds(&self) -> u64 {
         self.counts.rounds.load(SeqCst)
     }
 
-    /// The keys, listings and rebuilds that failed or panicked in those rounds.
+    /// The keys, listings and rebuilds that failed, panicked or hung in those rounds.
     pub fn failures(&self) -> u64 {
         self.counts.failures.load(SeqCst)
     }
@@ -83,5 +84,19 @@ impl Scheduled {
 impl Drop for Scheduled {
     fn drop(&mut self) {
         self.task.abort();
+    }
+}
+
+/// Runs one step of a round. `None` if it fails, panics, or takes over an interval and a minute.
+pub(crate) async fn attempt<T, E>(
+    clock: Clock,
+    interval: Duration,
+    step: impl Future<Output = Result<T, E>>,
+) -> Option<T> {
+    let step = AssertUnwindSafe(async { step.await.ok() }).catch_unwind();
+    tokio::select! {
+        biased;
+        outcome = step => outcome.ok().flatten(),
+        () = clock.sleep(interval.saturating_add(Duration::from_mins(1))) => None,
     }
 }

@@ -154,6 +154,13 @@ impl<'a> Target<'a> {
         Self { instance: Some(std::any::type_name::<M>), ..self }
     }
 
+    /// Counts a call that `guard` refused.
+    pub fn guarded(self) {
+        Context::with(|context| {
+            self.bind(context).cache.counters.count(crate::stats::Event::Guarded)
+        });
+    }
+
     #[inline(always)]
     pub(crate) fn bind<'b>(self, context: &'b Context) -> &'b Arc<Binding>
     where

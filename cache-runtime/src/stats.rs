@@ -29,6 +29,14 @@ macro_rules! counts {
 
         const EVENTS: usize = [$(Event::$event),*].len();
 
+        #[cfg(feature = "metrics")]
+        impl CacheStats {
+            /// Each count, with its metric's name.
+            pub(crate) fn counts(&self) -> [(&'static str, u64); EVENTS] {
+                [$((concat!("cache_", stringify!($field), "_total"), self.$field)),*]
+            }
+        }
+
         impl Counters {
             pub(crate) fn read(&self) -> CacheStats {
                 CacheStats { $($field: self.total(Event::$event),)* ..CacheStats::default() }
@@ -50,6 +58,8 @@ counts! {
     misses: Miss,
     /// The misses that were answered by another caller's load.
     joined_loads: Joined,
+    /// Calls, or a batch's keys, that `guard` answered as absent.
+    guarded: Guarded,
     /// The misses that the Bloom filter answered as absent.
     filtered: Filtered,
     /// Calls that the rate limit of this name refused.
@@ -60,13 +70,17 @@ counts! {
     degraded_reads: Degraded,
     /// Keys that bodies were run for, refreshes included.
     loads: Load,
+    /// The milliseconds that those bodies took.
+    load_millis: LoadMillis,
+    /// The milliseconds that reads took, for their store, their waits and their bodies.
+    read_millis: ReadMillis,
     /// The loads that returned `Err`.
     failed_loads: FailedLoad,
     /// Values that puts stored.
     puts: Put,
     /// Evictions and clears, those of puts that could not store included.
     evictions: Eviction,
-    /// Values not stored because a write overtook them, JSON cannot carry them, or they were absent
+    /// Values not stored because a write overtook them, they cannot be encoded, or they were absent
     /// and over `max_absent_rate`.
     refused_stores: RefusedStore,
     /// Entries found with another type, key kind or version.
@@ -90,9 +104,14 @@ pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
 impl Counters {
     #[inline(always)]
     pub(crate) fn count(&self, event: Event) {
+        self.add(event, 1);
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&self, event: Event, amount: u64) {
         // Only this thread writes here, so the increment need not be atomic.
         let counter = &self.0.get().unwrap_or_else(|| self.add_thread())[event as usize];
-        counter.store(counter.load(Relaxed) + 1, Relaxed);
+        counter.store(counter.load(Relaxed) + amount, Relaxed);
     }
 
     #[cold]

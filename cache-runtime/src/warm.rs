@@ -1,11 +1,10 @@
 //! Fills caches ahead of traffic, by calling their annotated functions.
 
 use crate::manager::CacheManager;
-use crate::schedule::Scheduled;
+use crate::schedule::{Scheduled, attempt};
 use crate::scopes::reload;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 const MAX_LISTED_FAILURES: usize = 100;
@@ -38,22 +37,36 @@ impl CacheManager {
     /// assert_eq!((report.warmed, report.failed), (100, 0));
     /// # }
     /// ```
-    pub async fn warm<K: Clone, T, E, F>(
+    pub fn warm<K: Clone, T, E, F>(
         &self,
         keys: impl IntoIterator<Item = K>,
         concurrency: usize,
         function: impl FnMut(K) -> F,
-    ) -> WarmReport<K, E>
+    ) -> impl Future<Output = WarmReport<K, E>>
     where
         F: Future<Output = Result<T, E>>,
     {
-        self.warm_with_progress(keys, concurrency, function, |_| {}).await
+        self.warm_with_progress(keys, concurrency, function, |_| {})
     }
 
     /// As [`warm`](Self::warm), and shows `progress` the report after each key.
-    pub async fn warm_with_progress<K: Clone, T, E, F>(
+    pub fn warm_with_progress<K: Clone, T, E, F>(
         &self,
         keys: impl IntoIterator<Item = K>,
+        concurrency: usize,
+        function: impl FnMut(K) -> F,
+        progress: impl FnMut(&WarmReport<K, E>),
+    ) -> impl Future<Output = WarmReport<K, E>>
+    where
+        F: Future<Output = Result<T, E>>,
+    {
+        // Collected now, since a future that holds an iterator's closure often cannot be spawned.
+        self.warm_each(Vec::from_iter(keys), concurrency, function, progress)
+    }
+
+    async fn warm_each<K: Clone, T, E, F>(
+        &self,
+        keys: Vec<K>,
         concurrency: usize,
         mut function: impl FnMut(K) -> F,
         mut progress: impl FnMut(&WarmReport<K, E>),
@@ -62,7 +75,7 @@ impl CacheManager {
         F: Future<Output = Result<T, E>>,
     {
         let mut report = WarmReport { warmed: 0, failed: 0, failures: Vec::new() };
-        let (mut keys, mut calls) = (keys.into_iter().fuse(), FuturesUnordered::new());
+        let (mut keys, mut calls) = (keys.into_iter(), FuturesUnordered::new());
         loop {
             for key in keys.by_ref().take(concurrency.max(1) - calls.len()) {
                 let call = self.scope(function(key.clone()));
@@ -117,14 +130,21 @@ impl CacheManager {
             let (manager, hot_keys, function) =
                 (manager.clone(), hot_keys.clone(), function.clone());
             async move {
-                let Some(keys) = hot_keys().await.ok().map(Vec::from_iter) else { return 1 };
+                let clock = manager.0.common.clock.clone();
+                let keys = attempt(clock.clone(), interval, async {
+                    hot_keys().await.map(Vec::from_iter)
+                })
+                .await?;
                 let refresh = move |key| {
                     let call = function.clone()(key);
-                    let call =
-                        AssertUnwindSafe(reload(async { call.await.is_ok() })).catch_unwind();
-                    async { if matches!(call.await, Ok(true)) { Ok(()) } else { Err(()) } }
+                    let call = attempt(
+                        clock.clone(),
+                        interval,
+                        reload(async { call.await.map(drop).map_err(drop) }),
+                    );
+                    async { call.await.ok_or(()) }
                 };
-                manager.warm(keys, KEEP_WARM_CONCURRENCY, refresh).await.failed
+                Some(manager.warm(keys, KEEP_WARM_CONCURRENCY, refresh).await.failed)
             }
         })
     }

@@ -9,11 +9,15 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
-    attributes: "docs/attributes.md",
-    consistency: "docs/consistency.md",
+        attributes: "docs/attributes.md",
     avalanche: "docs/avalanche.md",
     batches: "docs/batches.md",
     breakdown: "docs/breakdown.md",
-    penetration: "docs/penetration.md",
     configuration: "docs/configuration.md",
+    consistency: "docs/consistency.md",
+    operations: "docs/operations.md",
+    outbox: "docs/outbox.md",
+    penetration: "docs/penetration.md",
+    settings: "docs/settings.md",
+    testing: "docs/testing.md",
 }

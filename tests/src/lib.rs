@@ -1,11 +1,11 @@
-//! What the tests and benchmarks stand on: real servers, a stand-in origin, and a second store.
+//! What the tests and benchmarks stand on: real servers, and a stand-in origin.
 
 pub mod deployment;
 #[cfg(doctest)]
 mod docs;
 pub mod history;
-pub mod map_store;
 pub mod origin;
+pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod server;

@@ -10,12 +10,11 @@ pub struct Process {
 
 impl Process {
     pub fn start(program: &str, arguments: &[&str]) -> Self {
-        let mut child = Command::new(program)
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        Self::spawn(Command::new(program).args(arguments))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self { child, lines }
     }
@@ -26,6 +25,16 @@ impl Process {
 
     pub fn receive(&mut self) -> String {
         self.lines.next().expect("the process ended").unwrap()
+    }
+
+    /// Asks it to stop, and says whether it did so cleanly.
+    pub fn terminate(mut self) -> bool {
+        rustix::process::kill_process(
+            rustix::process::Pid::from_child(&self.child),
+            rustix::process::Signal::TERM,
+        )
+        .unwrap();
+        self.child.wait().unwrap().success()
     }
 
     pub fn ask(&mut self, line: &str) -> String {

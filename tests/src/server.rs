@@ -2,6 +2,7 @@
 
 use crate::PATIENCE;
 use redis::{Connection, FromRedisValue};
+use rustix::process::{Pid, Signal, kill_process};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -131,23 +132,15 @@ impl Server {
     }
 
     pub fn freeze(&self) {
-        self.signal("-STOP");
+        self.signal(Signal::STOP);
     }
 
     pub fn thaw(&self) {
-        self.signal("-CONT");
+        self.signal(Signal::CONT);
     }
 
-    fn signal(&self, signal: &str) {
-        let pid = self.process.as_ref().unwrap().id();
-        // The shell's own `kill`, which a minimal system has.
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill {signal} {pid}")])
-                .status()
-                .unwrap()
-                .success()
-        );
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
     }
 }
 

@@ -1,10 +1,10 @@
 //! Runs one test on the in-process tier, on Redis, and on a user's store.
 
-use crate::map_store::MapStore;
 use crate::origin::{Db, Gate};
 use crate::proxy::Proxy;
 use crate::server::Server;
 use crate::{PATIENCE, eventually};
+use cache_runtime::testing::TestStore;
 use cache_runtime::{
     BreakerState, CacheConfig, CacheManager, CacheManagerBuilder, CacheStats, ManualClock,
 };
@@ -64,7 +64,7 @@ macro_rules! on_own_tiers {
 
 pub enum Backend {
     InProcess,
-    Custom(MapStore),
+    Custom(TestStore),
     Redis(Server),
 }
 
@@ -74,7 +74,7 @@ impl Backend {
     }
 
     pub fn custom_store() -> Self {
-        Self::Custom(MapStore::default())
+        Self::Custom(TestStore::new())
     }
 
     pub fn redis() -> Self {
@@ -85,7 +85,7 @@ impl Backend {
         let builder = CacheManager::builder().clock(clock.clone()).deadline(PATIENCE);
         match self {
             Self::InProcess => builder,
-            Self::Custom(store) => builder.store(store.client()),
+            Self::Custom(store) => store.builder().deadline(PATIENCE),
             Self::Redis(server) => builder.redis(server.url()).prefix("shop"),
         }
     }
@@ -104,7 +104,10 @@ pub struct Env {
 pub fn run(backend: Backend, check: impl AsyncFnOnce(&Env)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
-        let clock = ManualClock::new();
+        let clock = match &backend {
+            Backend::Custom(store) => store.clock().clone(),
+            _ => ManualClock::new(),
+        };
         let manager = backend.builder(&clock).build().await.unwrap();
         let peer = match backend {
             Backend::InProcess => manager.clone(),
@@ -149,9 +152,6 @@ impl Env {
     }
 
     pub fn advance(&self, span: Duration) {
-        if let Backend::Custom(store) = &self.backend {
-            store.advance(span.as_millis() as u64);
-        }
         self.clock.advance(span);
     }
 
@@ -164,7 +164,7 @@ impl Env {
         server
     }
 
-    pub fn store(&self) -> &MapStore {
+    pub fn store(&self) -> &TestStore {
         let Backend::Custom(store) = &self.backend else { panic!("this tier has no custom store") };
         store
     }
@@ -220,7 +220,7 @@ impl Env {
     pub async fn watched(&self, key: &str) {
         eventually("a waiter registers", async || match &self.backend {
             Backend::InProcess => true,
-            Backend::Custom(store) => store.is_watched(),
+            Backend::Custom(store) => store.has_waiters(),
             Backend::Redis(server) => {
                 server.run::<String>(&["GET", &format!("shop:{key}")]).contains("*\n")
             }

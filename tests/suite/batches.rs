@@ -135,6 +135,38 @@ on_each_tier! {
         }
     }
 
+    async fn one_lock_wait_frees_a_batch_from_all_of_a_hung_ones_keys(env) {
+        let _hung = env.paused(|db| products(db, (0..50).collect())).await;
+        let waiter = spawn(&env.manager, &env.db, |db| products(db, (0..50).collect()));
+        eventually("it misses", async || env.stats("products").misses == 100).await;
+        env.advance(3 * cache_tests::SECOND);
+        assert_eq!((waiter.await.unwrap(), env.db.reads()), (Ok(rows([])), 2));
+    }
+
+    async fn batches_of_a_failing_body_finish_in_three_rounds(env) {
+        let (first, gate) = env.paused(|db| products(db, (0..20).collect())).await;
+        let waiters: Vec<_> = (0..10).map(|_| spawn(&env.manager, &env.db, |db| products(db, (0..20).collect()))).collect();
+        eventually("they miss", async || env.stats("products").misses == 220).await;
+        let (mut second, mut rest) = (env.db.gate(), [(); 9].map(|()| env.db.gate()));
+        gate.fail();
+        second.reached().await;
+        second.fail();
+        join_all(rest.iter_mut().map(cache_tests::origin::Gate::reached)).await;
+        drop(rest);
+        assert!(join_all(waiters.into_iter().chain([first])).await.into_iter().all(|rows| rows.unwrap().is_err()));
+    }
+
+    async fn batches_share_answers_that_are_not_stored(env) {
+        #[cacheable_many(name = "unstored batch", keys = "ids", sync, null_ttl = "0s")]
+        async fn unstored(db: Db, ids: Vec<u64>) -> Rows { db.read_many(&ids).await }
+        let (first, gate) = env.paused(|db| unstored(db, (0..20).collect())).await;
+        let waiters: Vec<_> = (0..10).map(|_| spawn(&env.manager, &env.db, |db| unstored(db, (0..20).collect()))).collect();
+        eventually("they miss", async || env.stats("unstored batch").misses == 220).await;
+        gate.open();
+        join_all(waiters.into_iter().chain([first])).await;
+        assert_eq!(env.db.reads(), 1);
+    }
+
     async fn old_values_are_reloaded_or_stand_in_for_an_error(env) {
         let cache = env.manager.cache::<String>("resilient batch").with_config(CacheConfig::new().stale_if_error(true));
         let load = async |ids: &[u64]| cache.get_or_load_many(ids.to_vec(), async |ids| env.db.read_many(&ids).await).await;
@@ -173,7 +205,7 @@ on_each_tier! {
 on_custom_store! {
     async fn in_an_outage_a_batch_uses_the_processs_copies(env) {
         seed(env, 0..3);
-        env.store().set_down(true);
+        env.store().fail();
         for ids in [vec![0, 1], vec![1, 2]] {
             assert_eq!(products(env.db.clone(), ids.clone()).await, Ok(rows(ids)));
         }

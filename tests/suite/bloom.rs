@@ -97,6 +97,30 @@ on_own_tiers! {
         assert_eq!((user(env.db.clone(), 1).await, is_armed(env).await), (row("new"), true));
     }
 
+    async fn a_writer_can_read_its_own_new_row_back(env) {
+        #[cache_put(name = "users", key = "id")]
+        async fn create(db: Db, id: u64) -> Row {
+            db.set(id, "new");
+            user(db, id).await
+        }
+        arm(env).await;
+        assert_eq!((create(env.db.clone(), 1).await, user(env.db.clone(), 1).await), (row("new"), row("new")));
+    }
+
+    async fn a_scheduled_rebuild_that_fails_or_hangs_is_tried_again(env) {
+        let (db, mut gates) = (env.db.clone(), [env.db.gate(), env.db.gate()]);
+        let rebuilds = cache(&env.manager).keep_bloom(60 * MINUTE, async move || db.ids().await);
+        gates[0].reached().await;
+        let [failing, mut hung] = gates;
+        failing.fail();
+        eventually("the failure", async || rebuilds.failures() == 1).await;
+        env.advance(SECOND);
+        hung.reached().await;
+        env.advance(61 * MINUTE);
+        eventually("the third try", async || is_armed(env).await).await;
+        assert_eq!(rebuilds.failures(), 2);
+    }
+
     async fn a_cancelled_writers_row_is_found(env) {
         arm(env).await;
         let (writer, _gate) = env.paused(|db| evict(db, 1)).await;

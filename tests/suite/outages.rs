@@ -15,7 +15,7 @@ fn breaker(manager: &CacheManager) -> BreakerState {
 }
 
 async fn open_breaker(env: &Env) {
-    env.store().set_down(true);
+    env.store().fail();
     while breaker(&env.manager) != Open {
         env.manager.cache::<u8>("anything").get(1).await;
     }
@@ -56,7 +56,7 @@ on_custom_store! {
     async fn the_breaker_opens_at_five_failures_in_ten_and_probes_after_thirty_seconds(env) {
         let (cache, store) = (env.manager.cache::<u8>("anything"), env.store());
         for fails in [true, true, true, true, false, false, false, false, false, false, true, true, true, true] {
-            store.set_down(fails);
+            if fails { store.fail() } else { store.heal() }
             cache.get(1).await;
             assert_eq!(breaker(&env.manager), Closed);
         }
@@ -67,7 +67,7 @@ on_custom_store! {
             assert_eq!((plain(env.db.clone(), 1).await, breaker(&env.manager)), (Ok(None), Open));
             env.advance(SECOND);
             assert_eq!((breaker(&env.manager), store.calls()), (HalfOpen, calls));
-            store.set_down(!recovers);
+            if recovers { store.heal(); }
             cache.get(1).await;
             assert_eq!((breaker(&env.manager), store.calls()), (if recovers { Closed } else { Open }, calls + 1));
         }
@@ -91,7 +91,7 @@ on_custom_store! {
         open_breaker(env).await;
         env.advance(29 * SECOND);
         assert_loads_at_once(env, &env.manager, 64).await;
-        env.store().set_down(false);
+        env.store().heal();
         env.advance(SECOND);
         assert_loads_at_once(env, &env.manager, 64).await;
         assert_eq!(breaker(&env.manager), Closed);
@@ -104,7 +104,7 @@ on_custom_store! {
         change(1).await;
         change(2).await;
         assert_eq!(env.manager.store_status().unwrap().pending_evictions, 4);
-        env.store().set_down(false);
+        env.store().heal();
         assert_eq!(env.manager.shutdown().await, 0);
         let key = |text| Eviction::new("base", Subject::Key(Key::from_text(text)));
         let clear = || Eviction::new("derived", Subject::All);
@@ -120,7 +120,7 @@ on_custom_store! {
             cache.evict(id).await;
             assert!(env.manager.store_status().unwrap().pending_evictions <= 10_002);
         }
-        env.store().set_down(false);
+        env.store().heal();
         assert_eq!(env.manager.shutdown().await, 0);
         assert_eq!(env.peer.cache::<u64>("many").get(0).await, None);
     }
@@ -140,7 +140,7 @@ on_custom_store! {
 
     async fn the_outage_limit_does_not_excuse_a_nested_call_from_its_own(env) {
         let manager = env.builder().cache("guarded", CacheConfig::new().max_loads(1)).build().await.unwrap();
-        env.store().set_down(true);
+        env.store().fail();
         let mut gate = env.db.gate();
         let _loading = spawn(&manager, &env.db, |db| page(db, 1));
         gate.reached().await;

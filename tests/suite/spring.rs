@@ -100,7 +100,8 @@ on_each_tier! {
         async fn get(db: &Db, id: u64) -> Row { db.read(id).await }
         env.db.set(0, "unreachable");
         assert_eq!(get(&env.db, 0).await, Ok(None));
-        assert!(env.manager.stats().is_empty());
+        let stats = env.stats("guarded");
+        assert_eq!((stats.guarded, stats.hits(), stats.misses), (1, 0, 0));
         env.db.set(1, "tea");
         assert_eq!((get(&env.db, 1).await, env.db.reads()), (row("tea"), 1));
     }

@@ -123,9 +123,9 @@ on_shared_tiers! {
 on_custom_store! {
     async fn a_tag_that_is_pending_is_not_trusted(env) {
         loaded(&env.db).await;
-        env.store().set_down(true);
+        env.store().fail();
         retire_topic("tea").await;
-        env.store().set_down(false);
+        env.store().heal();
         assert_eq!(loaded(&env.db).await, [1, 11]);
     }
 }

@@ -123,6 +123,27 @@ on_redis! {
         assert_eq!(manager.scope(plain(env.db.clone(), 1)).await, row("unannounced"));
     }
 
+    async fn copies_made_while_an_eviction_was_pending_are_not_trusted(env) {
+        let (manager, other) = (spread(env).await, spread(env).await);
+        save(env.db.clone(), 1, "1 old").await.unwrap();
+        env.redis().run::<()>(&["ACL", "SETUSER", "default", "-del", "-publish"]);
+        manager.scope(write("evict", env.db.clone(), "1 new")).await.unwrap();
+        make_copies(env, &other).await;
+        env.redis().run::<()>(&["ACL", "SETUSER", "default", "+del", "+publish"]);
+        cache_tests::tiers::recovered(&manager).await;
+        assert_eq!(manager.scope(plain(env.db.clone(), 1)).await, row("1 new"));
+    }
+
+    async fn copies_keep_tags_apart(env) {
+        let cache = env.manager.cache::<u8>("spread").with_config(CacheConfig::new().copies(2));
+        cache.with_tags(["a"]).put(1, 1).await;
+        cache.get(1).await;
+        env.advance(2 * SECOND);
+        for (tag, expected) in [("a", Some(1)); 30].into_iter().chain([("b", None)]) {
+            assert_eq!(cache.with_tags([tag]).get(1).await, expected);
+        }
+    }
+
     async fn copies_are_skipped_after_a_write_that_is_made_or_heard(env) {
         let manager = spread(env).await;
         for writer in WRITERS {

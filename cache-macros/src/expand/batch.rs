@@ -31,7 +31,7 @@ pub fn expand(function: &mut Function, site: &Site, body: &[Stmt]) -> Result<Tok
     };
     if let Some(guard) = &operation.guard {
         let passes = apply(guard, &element, |guard| quote!(#guard));
-        step = hygienic!(let passes = #passes; if passes { #step });
+        step = hygienic!(let passes = #passes; if passes { #step } else { many.guarded(); });
     }
     let (elements, body) = (elements(keys), user_code(function, body, |_| true));
     Ok(hygienic! {

@@ -77,12 +77,13 @@ pub fn function(mut function: Function, operations: &[Operation]) -> Result<Item
         let span = Span::mixed_site().located_at(span);
         quote_spanned!(span=> if false { return __cache::MayBeAbsent::absent(); })
     });
-    let guards = readers.iter().filter_map(|site| site.operation.guard.as_ref()).map(|guard| {
+    let guards = readers.iter().filter_map(|site| {
+        let (guard, target) = (site.operation.guard.as_ref()?, site.target());
         let (refused, absent) = (
             negate(guard),
             located(guard, |span| quote_spanned!(span=> __cache::MayBeAbsent::absent())),
         );
-        hygienic!(if #refused { return #absent; })
+        Some(hygienic!(if #refused { #target.guarded(); return #absent; }))
     });
     let code = hygienic! {
         use #runtime::__private::{self as __cache #probe};
@@ -122,7 +123,7 @@ fn user_code(function: &Function, body: &[Stmt], takes: impl Fn(&Ident) -> bool)
 
 impl Site<'_> {
     fn declaration(&self) -> TokenStream {
-        let (site, Operation { kind, name, key, tags, literals, computed, .. }) =
+        let (site, Operation { kind, name, tags, literals, computed, .. }) =
             (&self.name, self.operation);
         let role = match kind {
             Kind::Read => quote!(reader),
@@ -130,7 +131,7 @@ impl Site<'_> {
             Kind::Put | Kind::Evict => quote!(writer),
             Kind::Limit => quote!(limit),
         };
-        let default_key = (*kind == Kind::Read && key.is_none()).then(|| quote!(.default_key()));
+        let default_key = self.has_default_key().then(|| quote!(.default_key()));
         let settings = computed.iter().map(|(method, _)| method.to_string());
         let settings: Vec<_> = settings.chain(tags.as_ref().map(|_| "tags".into())).collect();
         let computes = (!settings.is_empty()).then(|| quote!(.computes(&[#(#settings),*])));
@@ -161,10 +162,15 @@ impl Site<'_> {
 
     fn target(&self) -> TokenStream {
         let site = &self.name;
+        let within = self.has_default_key().then(|| quote!(.within(&|| ())));
         match self.operation.manager.as_ref().map(crate::expression::borrow) {
-            Some(manager) => quote!(#site.on(#manager)),
-            None => quote!(#site.here()),
+            Some(manager) => quote!(#site.on(#manager) #within),
+            None => quote!(#site.here() #within),
         }
+    }
+
+    fn has_default_key(&self) -> bool {
+        self.operation.kind == Kind::Read && self.operation.key.is_none()
     }
 
     /// Placed at the return type, where a missing derive is reported.

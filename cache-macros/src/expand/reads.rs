@@ -46,9 +46,8 @@ pub fn expand(
 }
 
 fn peek(function: &Function, site: &Site) -> TokenStream {
-    let (mut target, codec) = (site.target(), site.codec(function));
+    let (target, codec) = (site.target(), site.codec(function));
     let key = site.operation.key.clone().unwrap_or_else(|| {
-        target.extend(quote!(.within(&|| ())));
         match function.variables().map(|(name, _)| name).collect::<Vec<_>>().as_slice() {
             [only] => parse_quote!(#only),
             names => located(

@@ -26,9 +26,9 @@ const MAX_BYTES: u64 = 128 << 20;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct BloomConfig {
-    expected_keys: u64,
-    false_positive_rate: f64,
-    max_age: Duration,
+    pub(crate) expected_keys: u64,
+    pub(crate) false_positive_rate: f64,
+    pub(crate) max_age: Duration,
 }
 
 impl BloomConfig {

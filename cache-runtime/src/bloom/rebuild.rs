@@ -4,7 +4,7 @@ use super::{Bits, Finish, Probe};
 use crate::handle::Cache;
 use crate::key::{CacheKey, KeyBuffer};
 use crate::namespace::Namespace;
-use crate::schedule::Scheduled;
+use crate::schedule::{Scheduled, attempt};
 use crate::slot::Tier;
 use crate::store::{StoreError, Token};
 use crate::value::LocalValue;
@@ -126,7 +126,11 @@ impl<T: LocalValue> Cache<T> {
         let cache = self.clone();
         Scheduled::start(&self.manager, self.binding.cache.clone(), "bloom", interval, move || {
             let (cache, scan) = (cache.clone(), scan.clone());
-            async move { u64::from(cache.rebuild_bloom(scan).await.is_err()) }
+            async move {
+                attempt(cache.binding.cache.clock().clone(), interval, cache.rebuild_bloom(scan))
+                    .await
+                    .map(|_| 0)
+            }
         })
     }
 }

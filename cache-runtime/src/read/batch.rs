@@ -2,6 +2,7 @@
 
 use super::lookup::{Lookup, Options};
 use super::single::Read;
+use crate::clock::Timestamp;
 use crate::context::{Context, Mode};
 use crate::stats::Event;
 use crate::store::Purpose;
@@ -15,6 +16,8 @@ pub(super) struct Batch {
     /// For each of those, its place in the caller's list.
     pub(super) places: Vec<usize>,
     pub(super) answered: Vec<(usize, Answer)>,
+    /// One `lock_wait` serves all of its keys.
+    wait_until: Option<Timestamp>,
 }
 
 /// Reads in the order of their keys, and their places in the caller's list.
@@ -46,6 +49,7 @@ impl Batch {
             lookup: Lookup::new(context, Options::default()),
             places: Vec::new(),
             answered: Vec::new(),
+            wait_until: None,
         }
     }
 
@@ -102,7 +106,10 @@ impl Batch {
     }
 
     async fn filter(&mut self, chunk: &mut Chunk) {
-        let Some(first) = chunk.reads.first().filter(|read| read.asks_filter()) else { return };
+        let Some(first) = chunk.reads.first().filter(|read| read.asks_filter(&self.lookup.context))
+        else {
+            return;
+        };
         let keys: Vec<_> = chunk.reads.iter().map(|read| &read.access.slot.address.key).collect();
         let mut maybe = first.access.slot.cache.might_contain(&keys).await.into_iter();
         chunk.settle(self, |read| {
@@ -117,43 +124,55 @@ impl Batch {
     /// key only while it holds none that is higher, so overlapping batches cannot deadlock.
     async fn claim(&mut self, mut chunk: Chunk) {
         let Some(first) = chunk.reads.first() else { return };
-        let syncs = first.access.binding.policy.sync;
+        let (policy, clock) =
+            (&first.access.binding.policy, first.access.slot.cache.clock().clone());
+        let (syncs, lock_wait) = (policy.sync, policy.lock_wait);
         if first.seen.basis.stamps.is_none() {
             let stamps = first.access.stamps().await.ok();
             chunk.reads.iter_mut().for_each(|read| read.seen.basis.stamps = stamps);
         }
-        if !syncs {
-            let claims = chunk.reads.iter_mut().map(|read| read.claim(&self.lookup.context, false));
-            let mut answers = join_all(claims).await.into_iter();
-            chunk.settle(self, |_| answers.next().flatten());
-            return self.leave_to_body(chunk);
-        }
-        while !chunk.reads.is_empty() {
+        while syncs
+            && !chunk.reads.is_empty()
+            && self.wait_until.is_none_or(|until| clock.now() < until)
+        {
             let is_free = |read: &&mut Read| {
                 read.seen.lease.is_none_or(|lease| lease.purpose == Purpose::Pause)
             };
             let won =
                 join_all(chunk.reads.iter_mut().take_while(is_free).map(Read::take_lease)).await;
             let held = won.iter().take_while(|won| **won).count();
-            let mut rest =
+            let rest =
                 Chunk { reads: chunk.reads.split_off(held), places: chunk.places.split_off(held) };
-            self.leave_to_body(chunk);
-            rest.reads.iter_mut().for_each(Read::release);
-            if rest.reads.is_empty() {
+            self.leave_to_body(std::mem::replace(&mut chunk, rest));
+            chunk.reads.iter_mut().for_each(Read::release);
+            if chunk.reads.is_empty() {
                 return;
+            } else if held < won.len() {
+                Read::look_many(&mut chunk.reads).await;
             }
-            let (mut contended, place) = (rest.reads.remove(0), rest.places.remove(0));
-            if held < won.len() {
-                contended.look().await;
-            }
-            match contended.claim(&self.lookup.context, true).await {
-                Some(answer) => self.answer(&contended, place, answer),
-                None => self.leave_to_body(Chunk { reads: vec![contended], places: vec![place] }),
-            }
-            Read::look_many(&mut rest.reads).await;
-            rest.settle(self, |read| read.take_fresh().map(|answer| read.joined(answer)));
-            chunk = rest;
+            self.wait_until.get_or_insert(clock.now().after(lock_wait));
+            self.await_first(&mut chunk).await;
         }
+        let claims = chunk.reads.iter_mut().map(|read| read.claim(&self.lookup.context, false));
+        let mut answers = join_all(claims).await.into_iter();
+        chunk.settle(self, |_| answers.next().flatten());
+        self.leave_to_body(chunk);
+    }
+
+    /// Settles the lowest key, and those whose loads have ended meanwhile.
+    async fn await_first(&mut self, chunk: &mut Chunk) {
+        let (mut first, place) = (chunk.reads.remove(0), chunk.places.remove(0));
+        chunk.reads.iter_mut().for_each(Read::await_later);
+        let answer = first.claim(&self.lookup.context, true).await;
+        if first.waited_in_vain {
+            self.wait_until = Some(Timestamp(0));
+        }
+        match answer {
+            Some(answer) => self.answer(&first, place, answer),
+            None => self.leave_to_body(Chunk { reads: vec![first], places: vec![place] }),
+        }
+        Read::look_many(&mut chunk.reads).await;
+        chunk.settle(self, Read::take_awaited);
     }
 
     fn answer(&mut self, read: &Read, place: usize, answer: Answer) {

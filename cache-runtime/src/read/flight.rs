@@ -64,7 +64,11 @@ pub(super) enum Turn {
 }
 
 impl Flight {
-    fn of(slot: &Slot, token: Token) -> Arc<Self> {
+    pub(super) fn answer(&self) -> Option<(Answer, bool)> {
+        self.state.lock().answer.clone()
+    }
+
+    pub(super) fn of(slot: &Slot, token: Token) -> Arc<Self> {
         let mut flights = slot.cache.flights.0.lock();
         let listed = flights.entry((slot.tier, token)).or_default();
         listed.upgrade().unwrap_or_else(|| {

@@ -2,9 +2,11 @@
 
 use super::single::Read;
 use super::stale::{Found, Old};
+use crate::clock::Timestamp;
 use crate::context::{Context, Load, Mode};
 use crate::hold::Hold;
 use crate::limit::LoadLimit;
+use crate::observe::timed_load;
 use crate::stats::Event;
 use crate::value::Answer;
 use crate::{hold, write};
@@ -20,6 +22,8 @@ pub(super) struct Lookup {
     /// `None` until `max_loads` has let the body in.
     permits: Option<Vec<OwnedSemaphorePermit>>,
     load: Option<Arc<Load>>,
+    /// When the caller began to wait. `None` once it has left a refresh to go on alone.
+    pub(super) started: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -40,7 +44,7 @@ pub(super) enum Verdict {
 
 impl Lookup {
     pub(super) fn new(context: Context, options: Options) -> Self {
-        Self { reads: SmallVec::new(), context, options, permits: None, load: None }
+        Self { reads: SmallVec::new(), context, options, permits: None, load: None, started: None }
     }
 
     /// Boxed, so that this code is compiled once and callers' futures stay small.
@@ -84,7 +88,7 @@ impl Lookup {
             }
         }
         if !self.options.must_run
-            && self.reads.iter().any(Read::asks_filter)
+            && self.reads.iter().any(|read| read.asks_filter(&self.context))
             && Box::pin(self.is_filtered()).await
         {
             return Verdict::Answered(None);
@@ -99,7 +103,9 @@ impl Lookup {
     async fn is_filtered(&self) -> bool {
         for read in &self.reads {
             let slot = &read.access.slot;
-            if read.asks_filter() && !slot.cache.might_contain(&[&slot.address.key]).await[0] {
+            if read.asks_filter(&self.context)
+                && !slot.cache.might_contain(&[&slot.address.key]).await[0]
+            {
                 slot.count(Event::Filtered);
                 return true;
             }
@@ -238,7 +244,10 @@ impl Lookup {
                 None => Box::pin(this.queue()).await,
             };
             this.reads.iter().for_each(|read| read.access.slot.count(Event::Load));
-            context.enter(body).await
+            match this.reads.first() {
+                Some(read) => timed_load(&read.access.slot.cache, context.enter(body)).await,
+                None => context.enter(body).await,
+            }
         }))
     }
 
@@ -266,6 +275,14 @@ impl Lookup {
         Filling {
             is_makeshift: self.load.as_ref().is_some_and(|load| load.is_makeshift()),
             is_reload: self.context.mode == Mode::Reload,
+        }
+    }
+}
+
+impl Drop for Lookup {
+    fn drop(&mut self) {
+        if let (Some(started), Some(read)) = (self.started, self.reads.first()) {
+            read.access.slot.cache.count_read_time(started);
         }
     }
 }

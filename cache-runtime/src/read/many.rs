@@ -7,8 +7,10 @@ use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::{Context, Mode};
 use crate::key::{CacheKey, KeyBuffer, KeyList};
+use crate::observe::ReadTimer;
 use crate::outcome::{Returns, Shape};
 use crate::site::Target;
+use crate::stats::Event;
 use crate::value::Codec;
 use foldhash::HashSet;
 use std::collections::HashMap;
@@ -150,6 +152,11 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
         self
     }
 
+    /// Counts an element that `guard` refused.
+    pub fn guarded(&self) {
+        self.binding.cache.counters.count(Event::Guarded);
+    }
+
     /// Adds `element`, whose entry is at `key`.
     pub fn peek<Q: CacheKey + ?Sized>(&mut self, element: &K, key: &Q) {
         let (mut buffer, context) = (KeyBuffer::new(), &self.batch.lookup.context);
@@ -182,7 +189,10 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
 
     async fn decide(&mut self, will_load: bool) {
         if !self.reads.is_empty() {
+            let timer = ReadTimer::start(&self.binding.cache);
             self.batch.decide(std::mem::take(&mut self.reads), will_load).await;
+            drop(timer);
+            self.batch.lookup.started = Some(self.binding.cache.clock().now());
             self.take_answers();
         }
     }

@@ -151,7 +151,8 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     ) {
         if context.mode != Mode::Bypass && binding.accepts(codec.erased, R::OPTIONAL) {
             let slow = self.slow.get_or_insert_with(|| {
-                let lookup = Lookup::new(context.clone(), self.options);
+                let mut lookup = Lookup::new(context.clone(), self.options);
+                lookup.started = Some(binding.cache.clock().now());
                 Box::new(Slow { lookup, codec, verdict: None })
             });
             let access =

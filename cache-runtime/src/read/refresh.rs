@@ -5,6 +5,7 @@ use super::stale::Old;
 use crate::background;
 use crate::clock::{Clock, Timestamp};
 use crate::context::Context;
+use crate::observe::ReadTimer;
 use crate::slot::Slot;
 use crate::stats::Event;
 use crate::store::memory::Fence;
@@ -49,6 +50,7 @@ impl<R> Refresh<R> {
             None => read.count_stale_hit(&old.answer),
             Some(_) => read.access.slot.count(Event::Miss),
         }
+        lookup.started = None;
         // A caller that waits may still return the result to the loads around it.
         if wait.is_none() {
             lookup.context =
@@ -75,6 +77,7 @@ impl<R: Send + 'static> Refresh<R> {
             }
         });
         let Some(wait) = self.wait else { return self.old };
+        let _timer = ReadTimer::start(&wait.slot.cache);
         let timeout = Box::pin(async {
             wait.slot.cache.clock().sleep_until(wait.until).await;
             wait.fence.stands().then_some(())

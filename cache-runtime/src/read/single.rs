@@ -40,6 +40,10 @@ pub struct Read {
     pub(super) is_makeshift: bool,
     defect: Option<Event>,
     duties: Vec<Duty>,
+    /// The load that a look saw, kept while a batch waits for another key.
+    awaited: Option<Arc<Flight>>,
+    /// Whether a wait ended with no value: the loader failed or hung.
+    pub(super) waited_in_vain: bool,
     /// When the value that this call is refreshing became old.
     pub(super) refreshing: Option<Timestamp>,
     pub(super) refresh_permit: Option<OwnedSemaphorePermit>,
@@ -84,6 +88,8 @@ impl Read {
             is_makeshift: false,
             defect: None,
             duties: Vec::new(),
+            awaited: None,
+            waited_in_vain: false,
             refreshing: None,
             refresh_permit: None,
         }
@@ -147,6 +153,10 @@ impl Read {
         if let (None, Some(defect)) = (self.defect, defect.or(entry.as_ref().err().copied())) {
             self.defect = Some(defect);
             self.access.slot.count(defect);
+            let cache = &self.access.slot.cache;
+            if cache.defect_logs.is_due() {
+                tracing::warn!(cache = %cache.name, "an entry is corrupt, or of another type, version or encoding; it is being replaced");
+            }
         }
         self.seen = Seen { now, entry: entry.ok().flatten(), lease, basis };
         if let (Some(asked), Some(fence), Some((life, answer))) =
@@ -193,8 +203,27 @@ impl Read {
     }
 
     /// Whether the Bloom filter may answer this miss. A degraded read does not wait on it again.
-    pub(super) fn asks_filter(&self) -> bool {
-        self.access.binding.policy.ask_bloom && self.optional && !self.access.is_degraded()
+    pub(super) fn asks_filter(&self, context: &Context) -> bool {
+        self.access.binding.policy.ask_bloom
+            && self.optional
+            && !context.is_writing
+            && !self.access.is_degraded()
+    }
+
+    /// Joins the load that the last look saw, without waiting for it yet.
+    pub(super) fn await_later(&mut self) {
+        if let Some(lease) = self.seen.lease.filter(|lease| lease.purpose == Purpose::Load) {
+            self.awaited = Some(Flight::of(&self.access.slot, lease.token));
+        }
+    }
+
+    /// The value of the load that it joined, stored or not.
+    pub(super) fn take_awaited(&mut self) -> Option<Answer> {
+        let delivered = self.awaited.as_ref().and_then(|flight| flight.answer());
+        let (answer, is_makeshift) =
+            self.take_fresh().map(|answer| (answer, false)).or(delivered)?;
+        self.is_makeshift = is_makeshift;
+        self.accepts(&answer).then(|| self.joined(answer))
     }
 
     /// Gives the lease up, and with it the duty to those who wait.
@@ -263,6 +292,7 @@ impl Read {
                         }
                         Turn::Answered(..) | Turn::LoadAlone => waits = false,
                     }
+                    self.waited_in_vain = !waits;
                 }
                 Some(lease) => {
                     let shares = lease.purpose == Purpose::Load;

@@ -168,6 +168,13 @@ impl Shared {
             };
             let Some(&last) = numbers.last() else { return };
             let delivered = self.insist(|store| store.evict(&batch)).await.is_ok();
+            if let Some(listener) = self.listener.get().filter(|_| delivered) {
+                // Others have gone on making `copies` of the old values until now.
+                batch
+                    .iter()
+                    .filter(|eviction| !eviction.is_announcement)
+                    .for_each(|eviction| listener.evicted(eviction));
+            }
             {
                 let mut queue = self.backlog.queue.lock();
                 queue.is_stalled = !delivered;

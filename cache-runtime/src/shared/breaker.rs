@@ -30,6 +30,14 @@ impl Default for Thresholds {
     }
 }
 
+impl Thresholds {
+    pub(crate) fn mistake(&self) -> Option<&'static str> {
+        let is_sound = (1..=self.of_last).contains(&self.failures) && self.of_last <= 64;
+        (!is_sound)
+            .then_some("the breaker's `failures` must be from 1 to `of_last`, which is at most 64")
+    }
+}
+
 pub(super) struct Breaker {
     thresholds: Thresholds,
     clock: Clock,

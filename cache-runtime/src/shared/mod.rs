@@ -9,20 +9,21 @@ pub(crate) use breaker::Thresholds;
 pub use listener::Listener;
 
 use crate::clock::{self, Clock};
+use crate::observe::Throttle;
 use crate::store::{Services, Store, StoreError, StoreFuture};
 use backlog::Backlog;
 use breaker::Breaker;
+use once_cell::sync::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
-const LOG_PERIOD: Duration = Duration::from_secs(10);
 /// How long loads stay limited after an outage, which may have left the store empty.
 const RECOVERY: Duration = Duration::from_secs(30);
 
 /// How a manager stands with Redis or its custom store, from
 /// [`CacheManager::store_status`](crate::CacheManager::store_status).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StoreStatus {
     /// Whether calls are using the store.
@@ -33,6 +34,10 @@ pub struct StoreStatus {
     pub pending_evictions: u64,
     /// Restarts and failovers that this process has seen.
     pub failovers: u64,
+    /// The share of its memory that Redis uses, on its fullest primary.
+    pub memory: f64,
+    /// The share of its connections that are in use, on its busiest primary.
+    pub connections: f64,
 }
 
 pub(crate) struct Shared {
@@ -40,13 +45,14 @@ pub(crate) struct Shared {
     /// `None` for a custom store.
     pub(crate) services: Option<Arc<dyn Services>>,
     pub(crate) backlog: Backlog,
+    pub(crate) listener: OnceCell<Listener>,
     breaker: Breaker,
     deadline: Option<Duration>,
     clock: Clock,
     subscribed: AtomicBool,
     failovers: AtomicU64,
     recovered_at: AtomicU64,
-    quiet_until: AtomicU64,
+    logs: Throttle,
 }
 
 impl Shared {
@@ -63,17 +69,22 @@ impl Shared {
             deadline: services.is_none().then_some(deadline),
             services,
             backlog: Backlog::default(),
+            listener: OnceCell::new(),
             breaker: Breaker::new(thresholds, clock.clone()),
             clock,
             subscribed: AtomicBool::new(false),
             failovers: AtomicU64::new(0),
             recovered_at: AtomicU64::new(0),
-            quiet_until: AtomicU64::new(0),
+            logs: Throttle::default(),
         })
     }
 
     pub(crate) fn status(&self) -> StoreStatus {
+        let [memory, connections] =
+            self.services.as_ref().map(|services| services.usage()).unwrap_or_default();
         StoreStatus {
+            memory,
+            connections,
             breaker: self.breaker.state(),
             subscribed: self.is_subscribed(),
             failovers: self.failovers(),
@@ -132,9 +143,7 @@ impl Shared {
 
     fn note_failure(&self, error: &StoreError) {
         self.note_outage();
-        let now = Clock::System.now();
-        let due = |quiet_until| (now.0 >= quiet_until).then_some(now.after(LOG_PERIOD).0);
-        if self.quiet_until.fetch_update(Relaxed, Relaxed, due).is_ok() {
+        if self.logs.is_due() {
             tracing::warn!(%error, "the cache's store is failing; calls fall back to their bodies");
         }
     }

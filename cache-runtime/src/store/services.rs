@@ -14,6 +14,12 @@ pub(crate) trait Services: Filters {
         key: &'a Key,
     ) -> StoreFuture<'a, Result<(), Duration>>;
 
+    /// The shares of its memory and of its connections that were last seen in use.
+    fn usage(&self) -> [f64; 2];
+
+    /// The Redis key of a record.
+    fn name(&self, address: &Address) -> String;
+
     fn read_copy<'a>(
         &'a self,
         address: &'a Address,

@@ -1,6 +1,10 @@
 //! What can be cached, and the type-erased form in which the read and write paths carry it.
 
 mod exact;
+mod packing;
+
+pub use packing::Encoding;
+pub(crate) use packing::Packing;
 
 use crate::store::Token;
 use crate::store::memory::{AnyTable, Table};
@@ -44,18 +48,18 @@ pub(crate) struct ValueType {
     pub(crate) name: fn() -> &'static str,
     pub(crate) new_table: fn(&'static ValueType) -> Box<dyn AnyTable>,
     /// `None` for a type that never leaves the process.
-    pub(crate) json: Option<Json>,
+    pub(crate) wire: Option<Wire>,
 }
 
-pub(crate) struct Json {
+pub(crate) struct Wire {
     /// Gives `None` for a value that JSON cannot carry exactly.
-    pub(crate) encode: fn(&Object) -> Option<Vec<u8>>,
-    pub(crate) decode: fn(&[u8]) -> Option<Object>,
+    pub(crate) encode: fn(&Object, Encoding) -> Option<Vec<u8>>,
+    pub(crate) decode: fn(&[u8], Encoding) -> Option<Object>,
 }
 
 impl ValueType {
-    const fn of<T: LocalValue>(json: Option<Json>) -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>, new_table: Table::<T>::boxed, json }
+    const fn of<T: LocalValue>(wire: Option<Wire>) -> Self {
+        Self { id: TypeId::of::<T>(), name: type_name::<T>, new_table: Table::<T>::boxed, wire }
     }
 
     pub(crate) fn digest(&self) -> u64 {
@@ -118,17 +122,37 @@ impl<T: LocalValue> Codec<T> {
 }
 
 impl<T: CacheValue> Codec<T> {
-    const JSON: Json = Json {
-        encode: |object| {
+    /// MessagePack has field names and text forms, so that serde's attributes work as they do in JSON.
+    const WIRE: Wire = Wire {
+        encode: |object, encoding| {
             let value = object.downcast_ref::<T>().filter(exact::survives_json)?;
-            serde_json::to_vec(value).ok()
+            match encoding {
+                #[cfg(feature = "msgpack")]
+                Encoding::MessagePack => {
+                    let mut writer = rmp_serde::Serializer::new(Vec::new())
+                        .with_struct_map()
+                        .with_human_readable();
+                    value.serialize(&mut writer).ok().map(|()| writer.into_inner())
+                }
+                _ => serde_json::to_vec(value).ok().filter(|_| encoding == Encoding::Json),
+            }
         },
-        decode: |bytes| Some(Arc::new(serde_json::from_slice::<T>(bytes).ok()?)),
+        decode: |bytes, encoding| {
+            let value = match encoding {
+                #[cfg(feature = "msgpack")]
+                Encoding::MessagePack => T::deserialize(
+                    &mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable(),
+                )
+                .ok(),
+                _ => serde_json::from_slice::<T>(bytes).ok().filter(|_| encoding == Encoding::Json),
+            };
+            Some(Arc::new(value?))
+        },
     };
 
     #[inline]
     pub(crate) fn shared() -> Self {
-        Self::new(const { &ValueType::of::<T>(Some(Self::JSON)) })
+        Self::new(const { &ValueType::of::<T>(Some(Self::WIRE)) })
     }
 }
 

@@ -1,5 +1,6 @@
 //! The write path. This file is the part that is compiled per function.
 
+mod invalidation;
 mod pending;
 mod put;
 mod removal;
@@ -7,6 +8,7 @@ mod repeats;
 mod single;
 mod transaction;
 
+pub use invalidation::Invalidation;
 pub(crate) use put::{replace, seize};
 pub(crate) use repeats::Repeats;
 pub(crate) use single::Write;

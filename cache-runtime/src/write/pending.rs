@@ -71,7 +71,7 @@ impl Pending {
 
     /// Runs the body under the puts' leases. What it gives them to store is a load's result too.
     pub(super) fn run<F: Future>(&mut self, body: F) -> impl Future<Output = F::Output> {
-        let mut context = Context::current();
+        let mut context = Context { is_writing: true, ..Context::current() };
         if self.writes.iter().any(|write| write.put.is_some()) {
             self.load = Some(context.begin_load(HashSet::default()));
         }

@@ -69,8 +69,9 @@ impl Removal {
     }
 }
 
-/// Applies `removals` in order. From the first that the store does not confirm, all are deferred.
-pub(super) async fn deliver(removals: &[Removal]) {
+/// Applies `removals` in order. From the first that the store does not confirm, all are deferred,
+/// and the answer is false.
+pub(super) async fn deliver(removals: &[Removal]) -> bool {
     let mut failed = false;
     let by_manager =
         removals.chunk_by(|one, next| Arc::ptr_eq(&one.cache.common, &next.cache.common));
@@ -85,4 +86,5 @@ pub(super) async fn deliver(removals: &[Removal]) {
         }
         batch.iter().for_each(if failed { Removal::defer } else { Removal::finish_here });
     }
+    !failed
 }

@@ -90,6 +90,22 @@ impl Transaction {
         self.take(&mut vec![write]);
     }
 
+    /// What has been written so far, here and in the scopes around.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn invalidations(&self) -> Vec<super::Invalidation> {
+        let mut all = self.outer.as_ref().map(|outer| outer.invalidations()).unwrap_or_default();
+        if let Some(Log { writes, overflow, .. }) = &*self.log.lock() {
+            all.extend(
+                [writes, overflow, overflow]
+                    .into_iter()
+                    .flatten()
+                    .flat_map(Write::removals)
+                    .map(Into::into),
+            );
+        }
+        all
+    }
+
     fn close(&self, may_store: bool) -> Pending {
         let Log { mut writes, overflow, .. } = self.log.lock().take().unwrap_or_default();
         // Twice over: a cache that is built from another must also be cleared after it.

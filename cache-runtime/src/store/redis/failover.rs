@@ -20,6 +20,21 @@ impl Info {
         self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
     }
 
+    fn positive(&self, name: &str) -> Option<f64> {
+        self.field(name)?.parse().ok().filter(|number| *number > 0.0)
+    }
+
+    pub(super) fn memory(&self) -> Option<f64> {
+        Some(
+            self.positive("used_memory")?
+                / self.positive("maxmemory").or(self.positive("total_system_memory"))?,
+        )
+    }
+
+    pub(super) fn connections(&self) -> Option<f64> {
+        Some(self.positive("connected_clients")? / self.positive("maxclients")?)
+    }
+
     fn run_id(&self) -> &str {
         self.field("run_id").unwrap_or_default()
     }

@@ -22,6 +22,7 @@ pub(super) struct Server {
     pub(super) deadline: Duration,
     pub(super) failovers: Failovers,
     pub(super) listener: OnceCell<Listener>,
+    pub(super) usage: Mutex<[f64; 2]>,
     clock: Clock,
     /// Redis's time less ours, wrapping. Hosts' wall clocks are never compared.
     offset: AtomicU64,
@@ -40,6 +41,7 @@ impl Server {
             deadline,
             failovers: Failovers::default(),
             listener: OnceCell::new(),
+            usage: Mutex::default(),
             clock,
             offset: AtomicU64::new(0),
             located: Mutex::default(),
@@ -121,7 +123,9 @@ impl Server {
 
     /// Checks that we are talking to primaries, and acts if they are not the ones that we knew.
     pub(super) async fn identify(&self, connection: &mut Connection) -> RedisResult<()> {
-        let answer = connection.run(redis::cmd("INFO").arg("server").arg("replication")).await?;
+        let answer = connection
+            .run(redis::cmd("INFO").arg(&["server", "replication", "memory", "clients"]))
+            .await?;
         let (addresses, reports): (Vec<String>, Vec<String>) = match answer {
             Value::Map(_) => from_redis_value::<Vec<(String, String)>>(answer)?.into_iter().unzip(),
             single => (Vec::new(), vec![from_redis_value(single)?]),
@@ -140,6 +144,10 @@ impl Server {
             }
         }
         self.topology.learn(&addresses);
+        let most = |share: fn(&Info) -> Option<f64>| {
+            primaries.iter().filter_map(share).fold(0.0, f64::max)
+        };
+        *self.usage.lock() = [most(Info::memory), most(Info::connections)];
         if let Some(doubt) = self.failovers.compare(&primaries) {
             self.era.fetch_add(1, SeqCst);
             if let Some(listener) = self.listener.get() {

@@ -76,6 +76,14 @@ impl Services for RedisStore {
         })
     }
 
+    fn usage(&self) -> [f64; 2] {
+        *self.inner.lanes.server.usage.lock()
+    }
+
+    fn name(&self, address: &Address) -> String {
+        self.inner.names.entry(&address.cache, &address.key)
+    }
+
     fn read_copy<'a>(
         &'a self,
         address: &'a Address,

@@ -1,24 +1,56 @@
-//! A store written against the public trait alone, as a user's would be.
+//! A stand-in for Redis, for testing expiry and outages in milliseconds.
+//!
+//! ```
+//! use cache_runtime::testing::TestStore;
+//! use std::time::Duration;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), cache_runtime::BuildError> {
+//! let store = TestStore::new();
+//! let prices = store.builder().build().await?.cache::<u32>("prices");
+//! prices.put("tea", 3).await;
+//!
+//! store.fail();
+//! assert_eq!(prices.get_or_load("tea", async { 4 }).await, 4);
+//! store.heal();
+//! store.clock().advance(Duration::from_mins(31));
+//! assert_eq!(prices.get("tea").await, None);
+//! # Ok(()) }
+//! ```
+//!
+//! Its source is also an example of a complete [`Store`].
 
-use cache_runtime::store::{
+use crate::store::{
     Address, Change, Claim, Ending, Eviction, Key, Lease, Listener, Purpose, Record, Snapshot,
     Stamp, Store, StoreError, StoreFuture, Subject, Timestamp, Token,
 };
+use crate::{CacheManager, CacheManagerBuilder, ManualClock};
+use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-use tokio::sync::oneshot;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::{oneshot, watch};
 
-/// Clones share their records. Each is one process's client.
-#[derive(Default)]
-pub struct MapStore {
+/// A shared store in memory, on a manual clock, that fails or stalls on demand. Clones are the same store.
+#[derive(Clone, Default)]
+pub struct TestStore {
     state: Arc<Mutex<State>>,
-    client: usize,
+    condition: watch::Sender<Condition>,
+    clock: ManualClock,
+    /// Tells one manager's evictions from another's.
+    client: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Condition {
+    #[default]
+    Working,
+    Failing,
+    Stalled,
 }
 
 #[derive(Default)]
 struct State {
-    now: u64,
-    is_down: bool,
     calls: usize,
     evictions: Vec<Eviction>,
     last_token: u64,
@@ -26,7 +58,7 @@ struct State {
     stamps: HashMap<(String, Stamp), Token>,
     tags: HashMap<(String, Key), Token>,
     watchers: HashMap<Token, Vec<oneshot::Sender<Ending>>>,
-    listeners: Vec<(usize, Listener)>,
+    listeners: Vec<(u64, Listener)>,
 }
 
 impl State {
@@ -57,55 +89,97 @@ impl State {
         self.records.get_mut(address)?.1.lease.as_mut().filter(|lease| lease.token == token)
     }
 
-    fn report(&self, sender: usize, eviction: &Eviction) {
+    fn report(&self, sender: u64, eviction: &Eviction) {
         let others = self.listeners.iter().filter(|(client, _)| *client != sender);
         others.for_each(|(_, listener)| listener.evicted(eviction));
     }
 }
 
-impl MapStore {
-    pub fn client(&self) -> Self {
-        let client = self.state.lock().unwrap().next() as usize;
-        Self { state: self.state.clone(), client }
+impl TestStore {
+    /// An empty store that works.
+    pub fn new() -> Self {
+        Self::default()
     }
 
-    pub fn advance(&self, millis: u64) {
-        self.state.lock().unwrap().now += millis;
+    /// A builder for one more manager on this store, as if in a process of its own. It has the
+    /// store's clock, seeded jitter, and a deadline of 5 ms.
+    pub fn builder(&self) -> CacheManagerBuilder {
+        let client = Self { client: self.state.lock().next(), ..self.clone() };
+        CacheManager::builder()
+            .store(client)
+            .clock(self.clock.clone())
+            .jitter_seed(0)
+            .deadline(Duration::from_millis(5))
     }
 
-    pub fn set_down(&self, is_down: bool) {
-        self.state.lock().unwrap().is_down = is_down;
+    /// The clock of the store and its managers.
+    pub fn clock(&self) -> &ManualClock {
+        &self.clock
     }
 
+    /// Makes every operation fail at once, as on a dead Redis.
+    pub fn fail(&self) {
+        self.condition.send_replace(Condition::Failing);
+    }
+
+    /// Makes every operation wait, as on a frozen Redis.
+    pub fn stall(&self) {
+        self.condition.send_replace(Condition::Stalled);
+    }
+
+    /// Makes it work again, with what it held. To await the evictions that it missed, call
+    /// [`CacheManager::shutdown`].
+    pub fn heal(&self) {
+        self.condition.send_replace(Condition::Working);
+        self.state.lock().listeners.iter().for_each(|(_, listener)| listener.reachable());
+    }
+
+    /// How many operations it has been asked for.
     pub fn calls(&self) -> usize {
-        self.state.lock().unwrap().calls
+        self.state.lock().calls
     }
 
-    /// Those that it has applied, in order.
+    /// The evictions that it has applied, in order.
     pub fn evictions(&self) -> Vec<Eviction> {
-        self.state.lock().unwrap().evictions.clone()
+        self.state.lock().evictions.clone()
     }
 
-    pub fn is_watched(&self) -> bool {
-        !self.state.lock().unwrap().watchers.is_empty()
+    /// Whether a caller is waiting for another manager's load.
+    pub fn has_waiters(&self) -> bool {
+        !self.state.lock().watchers.is_empty()
     }
 
-    fn answer<T: Send + 'static>(&self, step: impl FnOnce(&mut State) -> T) -> StoreFuture<'_, T> {
-        let state = &mut *self.state.lock().unwrap();
-        state.calls += 1;
-        let answer =
-            if state.is_down { Err(StoreError::unreachable("down")) } else { Ok(step(state)) };
-        Box::pin(std::future::ready(answer))
+    fn answer<'a, T>(
+        &'a self,
+        step: impl FnOnce(&mut State) -> T + Send + 'a,
+    ) -> StoreFuture<'a, T> {
+        self.state.lock().calls += 1;
+        Box::pin(async move {
+            let mut condition = self.condition.subscribe();
+            while *condition.borrow_and_update() == Condition::Stalled {
+                let _ = condition.changed().await;
+            }
+            if *condition.borrow() == Condition::Failing {
+                return Err(StoreError::unreachable("the test store is failing"));
+            }
+            Ok(step(&mut self.state.lock()))
+        })
     }
 }
 
-impl Store for MapStore {
+impl fmt::Debug for TestStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TestStore").finish_non_exhaustive()
+    }
+}
+
+impl Store for TestStore {
     fn now(&self) -> Timestamp {
-        Timestamp(self.state.lock().unwrap().now)
+        self.clock.now()
     }
 
     fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot> {
-        self.answer(|state| Snapshot {
+        self.answer(move |state| Snapshot {
             record: state.records.get(address).map(|(_, record)| record.clone()),
             revision: state.revision(address),
             stamp: state.stamps.get(&(address.cache().into(), Stamp::Entries)).copied(),
@@ -122,14 +196,14 @@ impl Store for MapStore {
         tag: &'a Key,
         _: Timestamp,
     ) -> StoreFuture<'a, Token> {
-        self.answer(|state| {
+        self.answer(move |state| {
             let token = Token(state.next());
             *state.tags.entry((cache.into(), tag.clone())).or_insert(token)
         })
     }
 
     fn lease<'a>(&'a self, address: &'a Address, claim: Claim) -> StoreFuture<'a, Option<Token>> {
-        self.answer(|state| {
+        self.answer(move |state| {
             (state.revision(address) == claim.revision).then(|| {
                 let entry = state
                     .take(address, Ending::Lost)
@@ -155,7 +229,7 @@ impl Store for MapStore {
         token: Token,
         change: Change,
     ) -> StoreFuture<'a, bool> {
-        self.answer(|state| {
+        self.answer(move |state| {
             if let Change::Put(_) = change {
                 state.stamps.remove(&(address.cache().into(), Stamp::Writes));
                 state.report(
@@ -168,7 +242,10 @@ impl Store for MapStore {
                 lease.until = until;
                 return true;
             }
-            let mut record = state.take(address, change.ending().unwrap()).unwrap();
+            let Some(mut record) = change.ending().and_then(|ending| state.take(address, ending))
+            else {
+                return false;
+            };
             record.lease = None;
             match change {
                 Change::Fill(entry) | Change::Put(entry) => record.entry = Some(entry),
@@ -184,24 +261,26 @@ impl Store for MapStore {
     }
 
     fn stamp<'a>(&'a self, cache: &'a str, stamp: Stamp) -> StoreFuture<'a, Token> {
-        self.answer(|state| {
+        self.answer(move |state| {
             let token = Token(state.next());
             *state.stamps.entry((cache.into(), stamp)).or_insert(token)
         })
     }
 
     fn take_write_stamp<'a>(&'a self, cache: &'a str) -> StoreFuture<'a, Option<Token>> {
-        self.answer(|state| state.stamps.remove(&(cache.into(), Stamp::Writes)))
+        self.answer(move |state| state.stamps.remove(&(cache.into(), Stamp::Writes)))
     }
 
     fn evict<'a>(&'a self, evictions: &'a [Eviction]) -> StoreFuture<'a, ()> {
-        self.answer(|state| {
+        self.answer(move |state| {
             state.evictions.extend_from_slice(evictions);
             for eviction in evictions {
                 state.stamps.remove(&(eviction.cache().into(), Stamp::Writes));
                 let cache = eviction.cache().to_owned();
                 match eviction.subject() {
-                    Subject::Key(_) => drop(state.take(&eviction.address().unwrap(), Ending::Lost)),
+                    Subject::Key(_) => {
+                        drop(eviction.address().map(|own| state.take(&own, Ending::Lost)))
+                    }
                     Subject::Tag(tag) => drop(state.tags.remove(&(cache, tag.clone()))),
                     Subject::All => drop(state.stamps.remove(&(cache, Stamp::Entries))),
                 }
@@ -212,7 +291,7 @@ impl Store for MapStore {
 
     fn watch<'a>(&'a self, address: &'a Address, token: Token) -> StoreFuture<'a, Ending> {
         let (watcher, ending) = oneshot::channel();
-        let mut state = self.state.lock().unwrap();
+        let mut state = self.state.lock();
         if state.lease_with(address, token).is_some() {
             state.watchers.entry(token).or_default().push(watcher);
         }
@@ -221,6 +300,7 @@ impl Store for MapStore {
 
     fn subscribe(&self, listener: Listener) -> StoreFuture<'_, ()> {
         listener.resumed();
-        self.answer(|state| state.listeners.push((self.client, listener)))
+        self.state.lock().listeners.push((self.client, listener));
+        self.answer(|_| ())
     }
 }
