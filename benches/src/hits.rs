@@ -6,6 +6,7 @@ mod near;
 mod outage;
 mod redis;
 mod rounds;
+mod shapes;
 
 use cache_tests::server::Server;
 use std::process::Command;
@@ -19,6 +20,7 @@ type Group = (&'static str, fn(&str));
 
 const GROUPS: &[Group] = &[
     ("memory", |_| memory::measure()),
+    ("shapes", |_| shapes::measure()),
     ("redis", redis::measure),
     ("near", near::measure),
     ("outage", |_| outage::measure()),

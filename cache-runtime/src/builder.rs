@@ -39,7 +39,6 @@ use std::time::Duration;
 #[must_use]
 pub struct CacheManagerBuilder {
     backend: Backend,
-    prefix: String,
     #[cfg(feature = "redis")]
     tls: Tls,
     deadline: Duration,
@@ -59,7 +58,6 @@ impl Default for CacheManagerBuilder {
     fn default() -> Self {
         Self {
             backend: Backend::Process,
-            prefix: String::new(),
             #[cfg(feature = "redis")]
             tls: Tls::default(),
             deadline: Duration::from_millis(500),
@@ -138,7 +136,7 @@ impl CacheManagerBuilder {
 
     /// Starts every Redis key with `prefix:`, as in `shop:products::42`.
     pub fn prefix(mut self, prefix: impl AsRef<str>) -> Self {
-        self.prefix = prefix.as_ref().trim().trim_end_matches(':').to_owned();
+        self.common.prefix = prefix.as_ref().trim().trim_end_matches(':').to_owned();
         self
     }
 
@@ -211,7 +209,7 @@ impl CacheManagerBuilder {
                 let store = RedisStore::new(
                     endpoint,
                     self.tls,
-                    &self.prefix,
+                    &self.common.prefix,
                     self.deadline,
                     self.common.clock.clone(),
                 )?;
@@ -237,10 +235,10 @@ impl CacheManagerBuilder {
 
     fn check(&self) -> Result<(), BuildError> {
         let refuse = |mistake: String| Err(BuildError::Setting(mistake));
-        if self.prefix.contains("::") || self.prefix.contains(['{', '}']) {
+        if self.common.prefix.contains("::") || self.common.prefix.contains(['{', '}']) {
             return refuse(format!(
                 "the prefix {:?} has `::`, which ends a cache's name, or a brace, which Redis reads as a hash tag: separate its parts with single colons",
-                self.prefix
+                self.common.prefix
             ));
         }
         if !(Duration::from_millis(1)..=Duration::from_secs(3600)).contains(&self.deadline) {
@@ -266,7 +264,11 @@ impl CacheManagerBuilder {
 impl fmt::Debug for CacheManagerBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheManagerBuilder")
-            .field("prefix", &self.prefix)
+            .field("prefix", &self.common.prefix)
+            .field("enabled", &self.common.enabled)
+            .field("deadline", &self.deadline)
+            .field("breaker", &self.breaker)
+            .field("health", &self.common.health)
             .field("defaults", &self.common.defaults)
             .field("caches", &self.named)
             .finish_non_exhaustive()

@@ -69,13 +69,15 @@ impl Hold {
 /// Runs `body`, renewing `holds` for as long as it takes. One that never waits sets no timer.
 pub(crate) async fn renewing<F: Future>(mut holds: Vec<&Hold>, body: F) -> F::Output {
     let renewals = async {
+        let mut last = None;
         while let Some(shortest) = holds.iter().min_by_key(|hold| hold.lock_ttl) {
-            shortest
-                .slot
-                .cache
-                .clock()
-                .sleep((shortest.lock_ttl / 3).max(Duration::from_millis(1)))
-                .await;
+            let (clock, period) = (
+                shortest.slot.cache.clock(),
+                (shortest.lock_ttl / 3).max(Duration::from_millis(1)),
+            );
+            // From the last renewal's start, so that a slow one does not delay the next.
+            clock.sleep_until(last.unwrap_or_else(|| clock.now()).after(period)).await;
+            last = Some(clock.now());
             let mut kept = Vec::new();
             for chunk in holds.chunks(CHUNK) {
                 kept.extend(join_all(chunk.iter().map(|hold| hold.renew())).await);

@@ -119,19 +119,32 @@ impl TestStore {
 
     /// Makes every operation fail at once, as on a dead Redis.
     pub fn fail(&self) {
-        self.condition.send_replace(Condition::Failing);
+        self.enter(Condition::Failing);
     }
 
     /// Makes every operation wait, as on a frozen Redis.
     pub fn stall(&self) {
-        self.condition.send_replace(Condition::Stalled);
+        self.enter(Condition::Stalled);
     }
 
     /// Makes it work again, with what it held. To await the evictions that it missed, call
     /// [`CacheManager::shutdown`].
     pub fn heal(&self) {
-        self.condition.send_replace(Condition::Working);
-        self.state.lock().listeners.iter().for_each(|(_, listener)| listener.reachable());
+        self.enter(Condition::Working);
+    }
+
+    fn enter(&self, condition: Condition) {
+        if self.condition.send_replace(condition) == condition {
+            return;
+        }
+        for (_, listener) in &self.state.lock().listeners {
+            if condition == Condition::Working {
+                listener.resumed();
+                listener.reachable();
+            } else {
+                listener.interrupted();
+            }
+        }
     }
 
     /// How many operations it has been asked for.

@@ -12,7 +12,7 @@ groups:
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.cache }} loads over twice as often as usual" }
       - alert: CacheReadsSlow
-        expr: sum by (cache) (rate(cache_read_millis_total[5m])) / ((sum by (cache) (rate(cache_local_hits_total[5m])) + sum by (cache) (rate(cache_shared_hits_total[5m]))) + sum by (cache) (rate(cache_misses_total[5m])) - sum by (cache) (rate(cache_filtered_total[5m]))) > 100
+        expr: sum by (cache) (rate(cache_read_millis_total[5m])) / ((sum by (cache) (rate(cache_local_hits_total[5m])) + sum by (cache) (rate(cache_shared_hits_total[5m]))) + sum by (cache) (rate(cache_misses_total[5m]))) > 100
         for: 5m
         labels: { severity: warning }
         annotations: { summary: "reads of {{ $labels.cache }} take over 100 ms on average" }

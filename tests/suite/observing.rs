@@ -80,7 +80,7 @@ on_custom_store! {
         for id in 0..5 {
             env.manager.cache::<u8>("judged").evict(id).await;
         }
-        assert_eq!(env.manager.health().concerns, [Concern::Breaker, Concern::Backlog(5)]);
+        assert_eq!(env.manager.health().concerns, [Concern::Breaker, Concern::Unsubscribed, Concern::Backlog(5)]);
         env.store().heal();
     }
 }

@@ -146,18 +146,6 @@ on_custom_store! {
         gate.reached().await;
         assert_eq!(manager.scope(page(env.db.clone(), 2)).await, row("no 2 today"));
     }
-
-    async fn an_outages_copy_does_not_become_a_lasting_entry(env) {
-        let inner = env.manager.cache::<u8>("inner");
-        let outer = env.manager.local_cache::<Option<u8>>("outer");
-        open_breaker(env).await;
-        inner.get_or_load(1, async { 1 }).await;
-        let load = async |id| outer.get_or_load(id, async { Some(Some(inner.get_or_load(id, async { 2 }).await)) }).await;
-        assert_eq!((load(1).await, load(2).await), (Some(Some(1)), Some(Some(2))));
-        env.advance(SECOND);
-        assert_eq!((load(1).await, env.stats("outer").loads), (Some(Some(2)), 3));
-        assert_eq!((load(2).await, env.stats("outer").loads), (Some(Some(2)), 3));
-    }
 }
 
 on_each_tier! {
@@ -287,6 +275,18 @@ on_redis! {
         env.redis().run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
         env.advance(41 * MINUTE);
         assert_eq!((product(env.db.clone(), 2).await, breaker(&env.manager)), (row("new"), Closed));
+    }
+
+    async fn an_outages_copy_does_not_become_a_lasting_entry(env) {
+        let inner = env.manager.cache::<u8>("inner");
+        let outer = env.manager.local_cache::<Option<u8>>("outer");
+        env.redis().run::<()>(&["ACL", "SETUSER", "default", "-mget"]);
+        inner.get_or_load(1, async { 1 }).await;
+        let load = async |id| outer.get_or_load(id, async { Some(Some(inner.get_or_load(id, async { 2 }).await)) }).await;
+        assert_eq!((load(1).await, load(2).await), (Some(Some(1)), Some(Some(2))));
+        env.advance(SECOND);
+        assert_eq!((load(1).await, env.stats("outer").loads), (Some(Some(2)), 3));
+        assert_eq!((load(2).await, env.stats("outer").loads), (Some(Some(2)), 3));
     }
 
     async fn half_open_connections_are_replaced(env) {

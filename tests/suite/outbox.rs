@@ -121,7 +121,7 @@ async fn triggers_evict_old_and_new_keys_and_announce_rows() {
         sqlx::raw_sql(sql).execute(&pool).await.unwrap();
         delivered(&pool).await;
     };
-    run(r#"CREATE TABLE "Odd table" (tenant text, "the id" bigint, shelf int)"#).await;
+    run(r#"CREATE TABLE "Odd table" (tenant text, "the id" bigint, shelf int, seen date)"#).await;
     let watch = async |cache, what| outbox::watch(&pool, "\"Odd table\"", cache, what).await;
     for (cache, what) in [
         (name, Watch::Key(&["tenant", "the id"])),
@@ -130,13 +130,9 @@ async fn triggers_evict_old_and_new_keys_and_announce_rows() {
     ] {
         watch(cache, what).await.and(watch(cache, what).await).unwrap();
     }
-    assert!(
-        watch(name, Watch::Key(&["id"]))
-            .await
-            .unwrap_err()
-            .to_string()
-            .contains("no column named \"id\"")
-    );
+    for unfit in [Watch::Key(&["id"]), Watch::Key(&["seen"])] {
+        assert!(watch(name, unfit).await.unwrap_err().to_string().contains("has no column named"));
+    }
     let _relay = outbox::relay(&manager, &pool);
     let (keyed, totals) = (manager.cache::<u8>(name), manager.cache::<u8>("totals"));
     let shelf = |number: u8| manager.cache::<u8>("shelves").with_tags([number]);
@@ -158,7 +154,35 @@ async fn triggers_evict_old_and_new_keys_and_announce_rows() {
     run(r#"TRUNCATE "Odd table""#).await;
     assert_eq!(keyed.get(keys[2]).await, None);
 
-    let unscoped = outbox::record_scope(&mut pool.acquire().await.unwrap()).await;
-    assert!(unscoped.unwrap_err().to_string().contains("transaction"));
-    transaction(outbox::record_scope(&mut pool.acquire().await.unwrap())).await.unwrap();
+    let record =
+        async || outbox::record_scope(&mut pool.acquire().await.unwrap()).await.map(|()| 0);
+    for misplaced in [record().await, transaction(totals.put_with((), record())).await] {
+        assert!(misplaced.unwrap_err().to_string().contains("after its writers"));
+    }
+    transaction(record()).await.unwrap();
+
+    run("CREATE TABLE parts (id int) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parts DEFAULT").await;
+    outbox::watch(&pool, "parts", "totals", Watch::All).await.unwrap();
+    totals.put((), 0).await;
+    run("INSERT INTO part VALUES (1)").await;
+    assert_eq!(totals.get(()).await, None);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_relay_with_another_prefix_takes_no_row() {
+    let postgres = Postgres::start();
+    let (pool, stores) = (open(&postgres).await, [TestStore::new(), TestStore::new()]);
+    let relay = async |store: &TestStore, prefix| {
+        outbox::relay(&store.builder().prefix(prefix).build().await.unwrap(), &pool)
+    };
+    let _owner = relay(&stores[0], "shop").await;
+    for round in 0..20 {
+        let _stranger = if round > 0 { Some(relay(&stores[1], "admin").await) } else { None };
+        outbox::record(&mut pool.acquire().await.unwrap(), &[Invalidation::all("stock")])
+            .await
+            .unwrap();
+        delivered(&pool).await;
+    }
+    assert_eq!(stores.map(|store| store.evictions().len()), [20, 0]);
 }

@@ -81,6 +81,10 @@ fn mistakes_are_named_and_show_no_credential() {
         ("[defaults]\ncapacity = -1", "`defaults.capacity`: \"-1\" is not a whole number"),
         ("[defaults]\nnull-ttl = '1s'\nnull_ttl = '2s'", "given twice"),
         (
+            "[caches.best-sellers]\nttl = '1s'\n[caches.best_sellers]\nttl = '2s'",
+            "`caches.best-sellers.ttl`: it is given twice",
+        ),
+        (
             "[defaults.bloom]\nfalse_positive_rate = 1",
             "`defaults.bloom`: a `bloom` false-positive rate",
         ),

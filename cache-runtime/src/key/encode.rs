@@ -25,6 +25,12 @@ enum Kind {
     Group = 6,
 }
 
+/// True only of bytes that are not [`RESERVED`], though not of all those.
+#[inline]
+pub(super) fn is_surely_plain(byte: u8) -> bool {
+    matches!(byte, b'-'..=b'z') & (byte != b'=')
+}
+
 /// Stack space in which one key is spelled.
 pub(crate) struct KeyBuffer {
     text: SmallVec<[u8; LONGEST_KEY]>,
@@ -77,13 +83,20 @@ impl KeyBuffer {
     #[inline]
     fn push(&mut self, text: &str) {
         self.somes = 0;
-        self.text.extend_from_slice(text.as_bytes());
+        match text.as_bytes() {
+            [byte] => self.text.push(*byte),
+            bytes => self.text.extend_from_slice(bytes),
+        }
     }
 
     #[inline]
     fn push_escaped(&mut self, text: &str) {
         if text.is_empty() {
             self.push("\"\"");
+        }
+        // With no early exit this is a few vector instructions, and most text passes.
+        if text.bytes().fold(true, |all, byte| all & is_surely_plain(byte)) {
+            return self.push(text);
         }
         utf8_percent_encode(text, RESERVED).for_each(|piece| self.push(piece));
     }

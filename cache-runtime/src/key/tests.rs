@@ -130,3 +130,13 @@ fn different_keys_never_share_a_spelling() {
     }
     assert!(seen.len() > 10_000);
 }
+
+#[test]
+fn the_quick_check_passes_nothing_that_needs_escaping() {
+    for byte in (0..=u8::MAX).filter(|byte| encode::is_surely_plain(*byte)) {
+        assert_eq!(
+            percent_encoding::percent_encode(&[byte], RESERVED).to_string().as_bytes(),
+            [byte]
+        );
+    }
+}

@@ -179,11 +179,11 @@ impl Windows {
             |count: fn(&CacheStats) -> u64| count(stats) - before.get(cache).map_or(0, count);
         // What the filter answers never reaches the origin, and could never be a hit.
         let (hits, loads) = (recent(CacheStats::hits), recent(|stats| stats.loads));
-        let reads =
-            (hits + recent(|stats| stats.misses)).saturating_sub(recent(|stats| stats.filtered));
+        let calls = hits + recent(|stats| stats.misses);
+        let reads = calls.saturating_sub(recent(|stats| stats.filtered));
         let (least, name) = (limits.min_calls.max(1), || cache.to_owned());
         let rate = hits as f64 / reads as f64;
-        let mean = Duration::from_millis(recent(|stats| stats.read_millis) / reads.max(1));
+        let mean = Duration::from_millis(recent(|stats| stats.read_millis) / calls.max(1));
         let usual =
             self.norms.get(cache).map(|norm| (norm * now.since(*began).as_secs_f64()).max(1.0));
         let factor = usual.map_or(1.0, |usual| loads as f64 / usual);
@@ -192,7 +192,7 @@ impl Windows {
                 .then(|| Concern::HitRate { cache: name(), rate }),
             (loads >= least && factor > limits.max_load_factor)
                 .then(|| Concern::OriginLoad { cache: name(), factor }),
-            (reads >= least && mean > limits.max_mean_latency)
+            (calls >= least && mean > limits.max_mean_latency)
                 .then(|| Concern::Latency { cache: name(), mean }),
         ]
     }

@@ -49,16 +49,18 @@ pub async fn record(connection: &mut PgConnection, invalidations: &[Invalidation
 /// is holding back. Call it just before the commit.
 ///
 /// # Errors
-/// Fails if PostgreSQL does, or outside such a scope.
+/// Fails if PostgreSQL does, outside such a scope, or inside the body of a put or an evict.
 pub async fn record_scope(connection: &mut PgConnection) -> Result<()> {
-    let held =
-        Context::with(|context| context.transaction.as_ref().map(|scope| scope.invalidations()));
-    let unscoped = || {
-        Error::InvalidArgument(
-            "`record_scope` belongs inside `cache_runtime::transaction(..)`".into(),
-        )
-    };
-    record(connection, &held.ok_or_else(unscoped)?).await
+    let held = Context::with(|context| {
+        // A writer's eviction joins the scope only after its body.
+        context
+            .transaction
+            .as_ref()
+            .filter(|_| !context.is_writing)
+            .map(|scope| scope.invalidations())
+    });
+    let misplaced = "`record_scope` belongs inside `cache_runtime::transaction(..)`, after its writers and not inside one";
+    record(connection, &held.ok_or_else(|| Error::InvalidArgument(misplaced.into()))?).await
 }
 
 /// What a changed row evicts. Several columns make a tuple.
@@ -73,7 +75,7 @@ pub enum Watch<'a> {
 }
 
 /// Installs a trigger that records an eviction from `cache` for each change to `table`, whoever
-/// makes it. `TRUNCATE` clears the cache. Columns should be integers, text, UUIDs or booleans.
+/// makes it. `TRUNCATE` clears the cache. Columns must be integers, text, UUIDs or booleans.
 ///
 /// # Errors
 /// Fails if PostgreSQL does, or has no such table or column.

@@ -42,12 +42,24 @@ pub fn relay(manager: &CacheManager, pool: &PgPool) -> Relay {
 }
 
 async fn listen(manager: &CacheManager, pool: &PgPool) -> Result<()> {
+    let (ours, claim) = (
+        &manager.0.common.prefix,
+        "INSERT INTO cache_outbox_owner (prefix) VALUES ($1) ON CONFLICT DO NOTHING",
+    );
+    sqlx::query(claim).bind(ours).execute(pool).await?;
+    let owner: String =
+        sqlx::query_scalar("SELECT prefix FROM cache_outbox_owner").fetch_one(pool).await?;
+    if owner != *ours {
+        return Err(sqlx::Error::InvalidArgument(format!(
+            "it belongs to the prefix {owner:?}, not {ours:?}: install another in a schema of its own, or, if the prefix has changed, update `cache_outbox_owner`"
+        )));
+    }
     let mut listener = PgListener::connect_with(pool).await?;
     listener.listen("cache_outbox").await?;
     loop {
         // Evictions that we have queued already need not be queued again.
         if let Some(shared) = &manager.0.common.shared {
-            shared.backlog.drained().await;
+            pool.close_event().do_until(shared.backlog.drained()).await?;
         }
         if !deliver(manager, pool).await? {
             timeout(POLL_PERIOD, listener.try_recv()).await.ok().transpose()?;

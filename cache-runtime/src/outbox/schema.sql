@@ -6,18 +6,32 @@ CREATE TABLE IF NOT EXISTS cache_outbox (
     message jsonb NOT NULL
 );
 
+-- The one prefix whose relays may take rows. Another's would evict its own keys, and lose ours.
+CREATE TABLE IF NOT EXISTS cache_outbox_owner (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    prefix text NOT NULL
+);
+
 CREATE OR REPLACE FUNCTION cache_outbox_notify() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM pg_notify('cache_outbox', '');
     RETURN NULL;
 END $$;
 
-CREATE OR REPLACE TRIGGER cache_outbox_notify AFTER INSERT ON cache_outbox
-    FOR EACH STATEMENT EXECUTE FUNCTION cache_outbox_notify();
+-- Creating a trigger locks its table against writes, so one that exists is left alone.
+CREATE OR REPLACE FUNCTION cache_outbox_add_trigger(name text, target regclass, events text, action text)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = target AND tgname = name) THEN
+        EXECUTE format('CREATE TRIGGER %I AFTER %s ON %s FOR EACH %s', name, events, target, action);
+    END IF;
+END $$;
+
+SELECT cache_outbox_add_trigger('cache_outbox_notify', 'cache_outbox', 'INSERT',
+    'STATEMENT EXECUTE FUNCTION cache_outbox_notify()');
 
 -- Its arguments are the cache, 'key' or 'tag', and the columns. For a statement, it clears the cache.
-CREATE OR REPLACE FUNCTION cache_outbox_record() RETURNS trigger LANGUAGE plpgsql
-SET search_path FROM CURRENT AS $$
+CREATE OR REPLACE FUNCTION cache_outbox_record() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_LEVEL = 'STATEMENT' THEN
         INSERT INTO cache_outbox (message)
@@ -35,24 +49,32 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION cache_outbox_watch(watched regclass, cache text, target text, columns text[])
-RETURNS void LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     name text := 'cache_' || md5(jsonb_build_array(cache, target, columns)::text);
     arguments text := (SELECT string_agg(quote_literal(word), ', ' ORDER BY place)
         FROM unnest(ARRAY[cache, target] || columns) WITH ORDINALITY AS words (word, place));
-    unknown text := (SELECT min(wanted) FROM unnest(columns) AS wanted WHERE NOT EXISTS (
-        SELECT FROM pg_attribute WHERE attrelid = watched AND attname = wanted AND attnum > 0));
+    unfit text := (SELECT min(wanted) FROM unnest(columns) AS wanted WHERE NOT EXISTS (
+        SELECT FROM pg_attribute WHERE attrelid = watched AND attname = wanted AND attnum > 0
+            AND atttypid = ANY ('{int2,int4,int8,text,varchar,uuid,bool}'::regtype[]::oid[])));
+    changes text := 'INSERT OR UPDATE OR DELETE';
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('cache_outbox schema'));
-    IF unknown IS NOT NULL THEN
-        RAISE EXCEPTION '% has no column named "%": list the columns of the cache''s key', watched, unknown;
+    IF unfit IS NOT NULL THEN
+        RAISE EXCEPTION '% has no column named "%" that is an integer, text, a UUID or a boolean: other types are not spelled as Rust spells them, so watch a generated text column, or the whole table', watched, unfit;
     END IF;
     IF cardinality(columns) > 0 THEN
-        EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER INSERT OR UPDATE OR DELETE ON %s
-            FOR EACH ROW EXECUTE FUNCTION cache_outbox_record(%s)', name, watched, arguments);
+        PERFORM cache_outbox_add_trigger(name, watched, changes,
+            format('ROW EXECUTE FUNCTION cache_outbox_record(%s)', arguments));
     END IF;
-    EXECUTE format('CREATE OR REPLACE TRIGGER %I AFTER %s ON %s
-        FOR EACH STATEMENT EXECUTE FUNCTION cache_outbox_record(%s)', name || '_all',
-        CASE cardinality(columns) WHEN 0 THEN 'INSERT OR UPDATE OR DELETE OR TRUNCATE' ELSE 'TRUNCATE' END,
-        watched, arguments);
+    -- Partitions inherit triggers for rows, but not for statements.
+    PERFORM cache_outbox_add_trigger(name || '_all', part,
+        CASE cardinality(columns) WHEN 0 THEN changes || ' OR TRUNCATE' ELSE 'TRUNCATE' END,
+        format('STATEMENT EXECUTE FUNCTION cache_outbox_record(%s)', arguments))
+    FROM (SELECT relid FROM pg_partition_tree(watched) UNION SELECT watched) AS parts (part);
+END $$;
+
+-- The trigger must find this outbox, whichever user writes.
+DO $$ BEGIN
+    EXECUTE format('ALTER FUNCTION cache_outbox_record() SET search_path = %I', current_schema());
 END $$;

@@ -10,11 +10,12 @@ use crate::observe::HealthConfig;
 use crate::shared::Thresholds;
 use crate::{CacheManager, site};
 use serde::{Deserialize, Deserializer};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 use value::{Mistake, Node, Setting, fields, normal};
 
-/// All that [`CacheManagerBuilder`] takes, as a section of your own configuration.
+/// The settings of [`CacheManagerBuilder`], as a section of your own configuration.
 ///
 /// Keys are in `snake_case` or `kebab-case`, and durations are spelled as in the attributes. An
 /// unknown key or a bad value is an error that names it.
@@ -81,22 +82,26 @@ sections! {
 impl Setting for Named {
     fn read(node: Node) -> Result<Self, Mistake> {
         let known = || site::all().map(|site| site.name);
-        let read = |(typed, node): (String, Node)| {
+        // Two spellings of one name become one section, in which a repeated key is an error.
+        let mut sections = BTreeMap::<_, Vec<_>>::new();
+        for (typed, node) in node.entries()? {
             let meant = known()
                 .find(|name| *name == typed)
                 .or_else(|| known().find(|name| normal(name) == normal(&typed)));
             let is_typo =
                 |name: &&str| strsim::damerau_levenshtein(&normal(name), &normal(&typed)) == 1;
-            let config = match (meant, known().find(is_typo)) {
-                (None, Some(near)) => Err(format!("no attribute names this cache: did you mean `{near}`? If not, configure it in code").into()),
-                _ => CacheConfig::read(node),
-            };
-            Ok((
-                meant.unwrap_or(&typed).to_owned(),
-                config.map_err(|mistake| mistake.under(&typed))?,
-            ))
+            let entries = match (meant, known().find(is_typo)) {
+        (None, Some(near)) => Err(format!("no attribute names this cache: did you mean `{near}`? If not, configure it in code").into()),
+        _ => node.entries(),
+    };
+            let entries = entries.map_err(|mistake| mistake.under(&typed))?;
+            sections.entry(meant.map_or(typed, str::to_owned)).or_default().extend(entries);
+        }
+        let read = |(name, entries): (String, _)| match CacheConfig::read(Node::Table(entries)) {
+            Ok(config) => Ok((name, config)),
+            Err(mistake) => Err(mistake.under(&name)),
         };
-        node.entries()?.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+        sections.into_iter().map(read).collect::<Result<_, _>>().map(Self)
     }
 }
 

@@ -17,7 +17,7 @@ pub enum BreakerState {
     HalfOpen,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Thresholds {
     pub(crate) failures: u32,
     pub(crate) of_last: u32,
