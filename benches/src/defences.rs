@@ -130,11 +130,8 @@ async fn rows(calls: u64) -> Vec<(String, String)> {
             large.get_or_load_many(first..first + 1000, identity).await;
         }
         assert_eq!(large.get(0).await, Some(0));
-        row(
-            &format!("a tag eviction among {name} entries"),
-            each(100, async |_| large.evict_tag("all").await).await,
-        );
-        row(&format!("a clear of {name} entries"), each(100, async |_| large.clear().await).await);
+        row(&format!("a tag eviction among {name} entries"), once(large.evict_tag("all")).await);
+        row(&format!("a clear of {name} entries"), once(large.clear()).await);
     }
     row(
         "`purge` of those 1,000,000",

@@ -27,7 +27,7 @@ impl CacheManager {
     /// stop the rest, and keys that are cached already are only read.
     ///
     /// ```
-    /// #[cache_runtime::cacheable(name = "products", jitter = "1/3")]
+    /// #[cache_runtime::cacheable(name = "products", key = "id", jitter = "1/3")]
     /// async fn product(id: u64) -> std::io::Result<String> {
     ///     Ok(format!("Tea {id}"))
     /// }
