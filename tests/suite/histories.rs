@@ -151,7 +151,9 @@ macro_rules! histories {
 histories! {
     fn with_no_fault() {
         let server = Server::start();
-        Run::start(&server.url(), PATIENCE).check_strictly();
+        let mut run = Run::start(&server.url(), PATIENCE);
+        (0..20).for_each(|_| run.step());
+        run.check_strictly();
     }
 
     fn reads_without_a_lease_are_caught() {
