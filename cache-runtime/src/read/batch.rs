@@ -5,7 +5,6 @@ use super::single::Read;
 use crate::clock::Timestamp;
 use crate::context::{Context, Mode};
 use crate::stats::Event;
-use crate::store::Purpose;
 use crate::value::Answer;
 use crate::{CHUNK, write};
 use futures_util::future::{BoxFuture, join_all};
@@ -135,9 +134,7 @@ impl Batch {
             && !chunk.reads.is_empty()
             && self.wait_until.is_none_or(|until| clock.now() < until)
         {
-            let is_free = |read: &&mut Read| {
-                read.seen.lease.is_none_or(|lease| lease.purpose == Purpose::Pause)
-            };
+            let is_free = |read: &&mut Read| read.seen.rival().is_none();
             let won =
                 join_all(chunk.reads.iter_mut().take_while(is_free).map(Read::take_lease)).await;
             let held = won.iter().take_while(|won| **won).count();

@@ -163,7 +163,7 @@ impl Lookup {
         for read in &mut self.reads {
             let is_written = transaction.is_some_and(|own| own.covers(&read.access));
             if !is_written && let Some(answer) = read.get().await {
-                if read.access.is_degraded() {
+                if read.is_makeshift() {
                     self.context.mark_makeshift();
                 }
                 return Some(answer);

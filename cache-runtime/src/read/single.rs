@@ -58,6 +58,17 @@ pub(super) struct Seen {
     pub(super) basis: Basis,
 }
 
+impl Seen {
+    /// The lease that stands in a miss's way. A pause does not.
+    pub(super) fn rival(&self) -> Option<Lease> {
+        self.lease.filter(|lease| lease.purpose != Purpose::Pause)
+    }
+
+    fn load(&self) -> Option<Lease> {
+        self.lease.filter(|lease| lease.purpose == Purpose::Load)
+    }
+}
+
 impl Read {
     /// Applies `unless`: the value is returned and not stored.
     pub fn unless(&mut self, holds: bool) {
@@ -212,7 +223,7 @@ impl Read {
 
     /// Joins the load that the last look saw, without waiting for it yet.
     pub(super) fn await_later(&mut self) {
-        if let Some(lease) = self.seen.lease.filter(|lease| lease.purpose == Purpose::Load) {
+        if let Some(lease) = self.seen.load() {
             self.awaited = Some(Flight::of(&self.access.slot, lease.token));
         }
     }
@@ -256,8 +267,7 @@ impl Read {
 
     /// Whether [`claim`](Self::claim) would begin by waiting for another caller's value.
     pub(super) fn would_join(&self) -> bool {
-        let is_loading = self.seen.lease.is_some_and(|lease| lease.purpose == Purpose::Load);
-        is_loading && self.access.binding.policy.sync
+        self.seen.load().is_some() && self.access.binding.policy.sync
     }
 
     /// After a miss: takes or shares the lease, or, if this call `waits`, gives another's answer.
@@ -270,7 +280,7 @@ impl Read {
                 return Some(self.joined(answer));
             }
             let (slot, policy) = (&self.access.slot, &self.access.binding.policy);
-            match self.seen.lease.filter(|lease| lease.purpose != Purpose::Pause) {
+            match self.seen.rival() {
                 None => {
                     if self.take_lease().await {
                         return None;
