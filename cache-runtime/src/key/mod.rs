@@ -123,25 +123,14 @@ impl Hash for Key {
     }
 }
 
-impl papaya::Equivalent<Key> for KeyRef<'_> {
-    #[inline]
-    fn equivalent(&self, key: &Key) -> bool {
-        match (self, &key.0) {
-            (Self::Number(ours), Spelling::Number(theirs)) => ours == theirs,
-            (Self::Text(ours), Spelling::Text(theirs)) => *ours == theirs.as_bytes(),
+impl Key {
+    #[inline(always)]
+    pub(crate) fn is(&self, other: KeyRef<'_>) -> bool {
+        match (other, &self.0) {
+            (KeyRef::Number(ours), Spelling::Number(theirs)) => ours == *theirs,
+            (KeyRef::Text(ours), Spelling::Text(theirs)) => ours == theirs.as_bytes(),
             _ => false,
         }
-    }
-}
-
-/// A [`KeyRef::Number`], hashed alike.
-#[derive(Hash)]
-pub(crate) struct Number(pub(crate) u64);
-
-impl papaya::Equivalent<Key> for Number {
-    #[inline]
-    fn equivalent(&self, key: &Key) -> bool {
-        matches!(key.0, Spelling::Number(theirs) if theirs == self.0)
     }
 }
 

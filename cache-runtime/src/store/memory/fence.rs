@@ -1,9 +1,10 @@
 //! Lets a caller that holds a value learn whether its key has been written since.
 
-use super::{Memory, State};
+use super::Memory;
 use crate::key::Key;
 use crate::store::Entry;
 use crate::value;
+use sdd::Guard;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -32,8 +33,8 @@ impl Drop for Fences {
 impl Memory {
     pub(crate) fn fence(self: &Arc<Self>, key: &Key, tags: &[Key]) -> Fence {
         let tags = tags.iter().map(|tag| self.tags().fence(tag, &[])).collect();
-        let mut state = self.state.lock();
-        let fences = state.fences.entry(key.clone()).or_default();
+        let mut shard = self.shard_of(key);
+        let fences = shard.fences.entry(key.clone()).or_default();
         fences.count += 1;
         Fence { memory: self.clone(), key: key.clone(), is_broken: fences.is_broken.clone(), tags }
     }
@@ -50,16 +51,17 @@ impl Fence {
             self.tags.iter().map(|tag| Some(self.memory.keep_tag(&tag.key, entry.life.expires_at)));
         let format = format ^ value::tag_digest(stamps).unwrap_or_default();
         let weight = self.memory.weigh(&entry.payload);
-        let state = &mut *self.memory.state.lock();
+        let epoch = &Guard::new();
+        let mut locked = self.memory.lock(self.memory.spot(self.key.borrowed()), epoch);
         if self.stands() {
-            self.memory.insert(state, &self.key, format, entry, weight);
+            locked.insert(&self.key, format, entry, weight);
         }
     }
 }
 
 impl Drop for Fence {
     fn drop(&mut self) {
-        let State { fences, .. } = &mut *self.memory.state.lock();
+        let fences = &mut self.memory.shard_of(&self.key).fences;
         if let Some(listed) = fences.get_mut(&self.key).filter(|_| !self.is_broken.load(SeqCst)) {
             listed.count -= 1;
             if listed.count == 0 {

@@ -3,6 +3,7 @@
 use super::Memory;
 use crate::bloom::{Answers, Bits, Filters, Finish, Probe, Size};
 use crate::store::{StoreFuture, Subject, Token, ready};
+use parking_lot::{Mutex, MutexGuard};
 
 #[derive(Default)]
 pub(super) struct Filter {
@@ -11,7 +12,7 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn hear(&mut self, subject: &Subject) {
+    fn hear(&mut self, subject: &Subject) {
         match subject {
             Subject::Key(key) => {
                 if let Some((_, bits, finish)) = &mut self.live {
@@ -31,11 +32,24 @@ impl Filter {
     }
 }
 
+impl Memory {
+    /// Tells the filter of a write, and removes nothing.
+    pub(crate) fn announce(&self, subject: &Subject) {
+        if let Some(filter) = self.filter.get() {
+            filter.lock().hear(subject);
+        }
+    }
+
+    fn filter(&self) -> MutexGuard<'_, Filter> {
+        self.filter.get_or_init(Mutex::default).lock()
+    }
+}
+
 impl Filters for Memory {
     fn check<'a>(&'a self, _: &'a str, probes: &'a [Probe]) -> StoreFuture<'a, Option<Answers>> {
-        let state = self.state.lock();
+        let filter = self.filter();
         let armed =
-            state.filter.live.as_ref().filter(|(.., finish)| self.clock.now() < finish.armed_until);
+            filter.live.as_ref().filter(|(.., finish)| self.clock.now() < finish.armed_until);
         ready(armed.map(|(_, bits, finish)| Answers {
             maybe: probes.iter().map(|probe| bits.contains(*probe)).collect(),
             is_overfull: finish.keys > finish.expected_keys,
@@ -43,9 +57,8 @@ impl Filters for Memory {
     }
 
     fn begin<'a>(&'a self, _: &'a str, size: Size) -> StoreFuture<'a, Token> {
-        let mut state = self.state.lock();
-        let token = state.mint();
-        ready(state.filter.next.get_or_insert_with(|| (token, Bits::new(size))).0)
+        let token = self.mint();
+        ready(self.filter().next.get_or_insert_with(|| (token, Bits::new(size))).0)
     }
 
     fn merge<'a>(
@@ -55,7 +68,7 @@ impl Filters for Memory {
         offset: usize,
         bytes: &'a [u8],
     ) -> StoreFuture<'a, bool> {
-        let filter = &mut self.state.lock().filter;
+        let mut filter = self.filter();
         let Some((_, bits)) = filter.next.as_mut().filter(|(next, _)| *next == token) else {
             return ready(filter.is_live(token));
         };
@@ -64,7 +77,7 @@ impl Filters for Memory {
     }
 
     fn finish<'a>(&'a self, _: &'a str, token: Token, finish: Finish) -> StoreFuture<'a, bool> {
-        let filter = &mut self.state.lock().filter;
+        let mut filter = self.filter();
         if let Some((_, bits)) = filter.next.take_if(|(next, _)| *next == token) {
             filter.live = Some((token, bits, finish));
         }

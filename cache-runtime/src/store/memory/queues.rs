@@ -1,19 +1,17 @@
-//! Chooses what to drop at capacity, by the S3-FIFO policy (Yang et al., SOSP 2023).
+//! Chooses what one shard drops at capacity, by the S3-FIFO policy (Yang et al., SOSP 2023).
 //!
 //! New entries wait in a small queue, and only those read again move to the main one, so a scan
 //! or a flood of absent ids displaces little else. Hits touch no queue.
 
-use super::table::{Meta, Place, Tables};
-use crate::key::Key;
-use foldhash::HashSet;
+use super::table::{Meta, Place};
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Stays queued after its entry is removed, until it reaches the front or the queues are compacted.
-struct Node {
-    key: Key,
-    id: u32,
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    pub(super) hash: u32,
+    pub(super) id: u32,
 }
 
 #[derive(Default)]
@@ -21,7 +19,8 @@ pub(super) struct Queues {
     small: VecDeque<Node>,
     main: VecDeque<Node>,
     ghosts: Ghosts,
-    max_weight: u64,
+    /// This shard's part of the cache's capacity.
+    pub(super) quota: u64,
     weight: u64,
     small_weight: u64,
     len: usize,
@@ -29,38 +28,40 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub(super) fn new(max_weight: u64) -> Self {
-        Self { max_weight, ..Self::default() }
-    }
-
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
+    /// The weight that is over the quota.
+    pub(super) fn excess(&self) -> u64 {
+        self.weight.saturating_sub(self.quota)
+    }
+
     /// Accounts for a new entry. One that replaces another keeps that one's standing.
-    pub(super) fn admit(&mut self, key: &Key, weight: u32, replaced: Option<Place>) -> Place {
-        let place = match replaced {
+    pub(super) fn admit(&mut self, hash: u32, weight: u32, replaced: Option<&Place>) -> Place {
+        let (id, uses, in_main) = match replaced {
             Some(replaced) => {
-                self.forget(&replaced);
-                Place { weight, ..replaced }
+                self.forget(replaced);
+                (replaced.id, replaced.uses.load(Relaxed), replaced.in_main.load(Relaxed))
             }
             None => {
                 self.last_id = self.last_id.wrapping_add(1);
-                let returning = self.ghosts.contains(key);
+                let returning = self.ghosts.contains(hash);
                 let queue = if returning { &mut self.main } else { &mut self.small };
-                queue.push_back(Node { key: key.clone(), id: self.last_id });
-                Place { id: self.last_id, weight, uses: 0.into(), in_main: returning.into() }
+                queue.push_back(Node { hash, id: self.last_id });
+                (self.last_id, 0, returning)
             }
         };
         self.len += 1;
         self.weight += u64::from(weight);
-        if !place.in_main.load(Relaxed) {
+        if !in_main {
             self.small_weight += u64::from(weight);
         }
-        place
+        Place { id, weight, uses: uses.into(), in_main: in_main.into() }
     }
 
-    fn forget(&mut self, place: &Place) {
+    /// Accounts for an entry that has been removed.
+    pub(super) fn forget(&mut self, place: &Place) {
         self.len -= 1;
         self.weight -= u64::from(place.weight);
         if !place.in_main.load(Relaxed) {
@@ -68,78 +69,63 @@ impl Queues {
         }
     }
 
-    pub(super) fn remove(&mut self, tables: &Tables, key: &Key) {
-        if tables.find(key, |meta| self.forget(&meta.place)).is_none() {
-            return;
-        }
-        tables.remove(key);
+    /// Drops the nodes of removed entries, once they outnumber the rest.
+    pub(super) fn compact(&mut self, is_live: impl Fn(&Node) -> bool) {
         if self.small.len() + self.main.len() > 2 * self.len + 64 {
-            let is_live =
-                |node: &Node| tables.find(&node.key, |meta| meta.place.id) == Some(node.id);
-            self.small.retain(is_live);
-            self.main.retain(is_live);
+            self.small.retain(&is_live);
+            self.main.retain(&is_live);
         }
     }
 
-    /// Drops entries until the rest fit.
-    pub(super) fn trim(&mut self, tables: &Tables, is_dead: impl Fn(&Meta) -> bool) {
+    /// The next entry to drop, unless all fit.
+    pub(super) fn victim<'g>(
+        &mut self,
+        find: impl Fn(Node) -> Option<&'g Meta>,
+        is_dead: impl Fn(&Meta) -> bool,
+    ) -> Option<Node> {
         // Readers could otherwise keep every entry in use for as long as we look.
         let mut reprieves = 4 * self.len;
-        while self.weight > self.max_weight {
-            let from_small = self.small_weight > self.max_weight / 10;
-            let queue = if from_small { &mut self.small } else { &mut self.main };
-            let Some(node) = queue.pop_front() else { return };
-            let spared = tables.find(&node.key, |meta| {
-                let place = &meta.place;
-                if place.id != node.id {
-                    return None;
+        while self.excess() > 0 {
+            let from_small = self.small_weight > self.quota / 10;
+            let node = if from_small { &mut self.small } else { &mut self.main }.pop_front()?;
+            let Some(meta @ Meta { place, .. }) = find(node) else { continue };
+            let uses = place.uses.load(Relaxed);
+            if uses == 0 || reprieves == 0 || is_dead(meta) {
+                if from_small {
+                    self.ghosts.add(node.hash, self.len);
                 }
-                let uses = place.uses.load(Relaxed);
-                let spared = uses > 0 && reprieves > 0 && !is_dead(meta);
-                if spared {
-                    place.uses.store(uses - 1, Relaxed);
-                    if !place.in_main.swap(true, Relaxed) {
-                        self.small_weight -= u64::from(place.weight);
-                    }
-                }
-                Some(spared)
-            });
-            match spared.flatten() {
-                Some(true) => {
-                    reprieves -= 1;
-                    self.main.push_back(node);
-                }
-                Some(false) => {
-                    if from_small {
-                        self.ghosts.add(&node.key, self.len);
-                    }
-                    self.remove(tables, &node.key);
-                }
-                None => {}
+                return Some(node);
             }
+            reprieves -= 1;
+            place.uses.store(uses - 1, Relaxed);
+            if from_small {
+                place.in_main.store(true, Relaxed);
+                self.small_weight -= u64::from(place.weight);
+            }
+            self.main.push_back(node);
         }
+        None
     }
 }
 
 /// Hashes of the keys lately dropped from the small queue. One that returns skips that queue.
+/// Each has one place, which a later hash takes over.
 #[derive(Default)]
-struct Ghosts {
-    order: VecDeque<u64>,
-    hashes: HashSet<u64>,
-}
+struct Ghosts(Box<[u32]>);
 
 impl Ghosts {
-    fn contains(&self, key: &Key) -> bool {
-        self.hashes.contains(&self.hashes.hasher().hash_one(key))
+    fn place(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.0.len() as u64) >> 32) as usize
     }
 
-    fn add(&mut self, key: &Key, limit: usize) {
-        let hash = self.hashes.hasher().hash_one(key);
-        if self.hashes.insert(hash) {
-            self.order.push_back(hash);
+    fn contains(&self, hash: u32) -> bool {
+        self.0.get(self.place(hash)) == Some(&hash)
+    }
+
+    fn add(&mut self, hash: u32, entries: usize) {
+        if entries > 2 * self.0.len() {
+            self.0 = vec![0; entries].into();
         }
-        for oldest in self.order.drain(..self.order.len().saturating_sub(limit)) {
-            self.hashes.remove(&oldest);
-        }
+        self.0[self.place(hash)] = hash;
     }
 }

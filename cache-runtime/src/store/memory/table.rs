@@ -1,18 +1,26 @@
-//! Lock-free tables that hold keys and typed values inline, one table per cached type.
+//! The entries of one cache, with their keys and typed values inline: one table per cached type.
 
+use super::buckets::Buckets;
+use super::shard::{MAX_SHARDS, Spot};
 use crate::clock::Timestamp;
-use crate::key::{Key, KeyRef, Number};
+use crate::key::{Key, KeyRef};
 use crate::store::Life;
-use crate::value::{Answer, LocalValue, Object, ValueType};
-use foldhash::fast::RandomState;
+use crate::value::{Answer, LocalValue, ValueType};
 use once_cell::sync::OnceCell;
-use papaya::{Guard, LocalGuard};
+use sdd::Guard;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
+/// An entry. `V` is `Option<T>`, or that with its type erased.
+pub(crate) struct Stored<V: ?Sized = dyn AnyValue> {
+    pub(super) meta: Meta,
+    pub(super) value: V,
+}
+
 /// All that is known of an entry besides its value.
 pub(crate) struct Meta {
+    pub(super) key: Key,
     pub(super) life: Life,
     pub(super) format: u64,
     pub(super) stamp: u32,
@@ -39,70 +47,86 @@ impl Place {
     }
 }
 
-impl Clone for Place {
-    fn clone(&self) -> Self {
-        Self {
-            uses: self.uses.load(Relaxed).into(),
-            in_main: self.in_main.load(Relaxed).into(),
-            ..*self
-        }
-    }
-}
-
 impl Meta {
     pub(super) fn is_dead(&self, now: Timestamp, stamp: u32) -> bool {
         self.stamp != stamp || self.life.expires_at <= now
     }
 }
 
+pub(crate) trait AnyValue {
+    fn answer(&self) -> Answer;
+}
+
+impl<T: LocalValue> AnyValue for Option<T> {
+    fn answer(&self) -> Answer {
+        Some(Arc::new(self.clone()?))
+    }
+}
+
+/// Picks one of the entries that share a hash.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    Key(&'a Key),
+    Id(u32),
+}
+
+impl Wanted<'_> {
+    #[inline]
+    fn is(self, meta: &Meta) -> bool {
+        match self {
+            Self::Key(key) => meta.key == *key,
+            Self::Id(id) => meta.place.id == id,
+        }
+    }
+}
+
 pub(crate) struct Table<T> {
-    entries: papaya::HashMap<Key, (Meta, Option<T>), RandomState>,
+    shards: [Buckets<Stored<Option<T>>>; MAX_SHARDS],
     value_type: &'static ValueType,
     pub(super) type_digest: u64,
 }
 
-impl<T> Table<T> {
+impl<T: 'static> Table<T> {
     #[inline(always)]
-    pub(super) fn guard(&self) -> LocalGuard<'_> {
-        self.entries.guard()
+    fn shard(&self, spot: Spot) -> &Buckets<Stored<Option<T>>> {
+        &self.shards[spot.shard % MAX_SHARDS]
     }
 
     #[inline(always)]
     pub(super) fn get<'g>(
         &self,
+        spot: Spot,
         key: KeyRef<'_>,
-        guard: &'g LocalGuard<'_>,
-    ) -> Option<&'g (Meta, Option<T>)> {
-        // A lookup of its own for numbers, which then never pass through memory.
-        match key {
-            KeyRef::Number(number) => self.entries.get(&Number(number), guard),
-            text => self.entries.get(&text, guard),
-        }
+        epoch: &'g Guard,
+    ) -> Option<&'g Stored<Option<T>>> {
+        self.shard(spot).find(
+            spot.hash,
+            #[inline(always)]
+            |entry| entry.meta.key.is(key),
+            epoch,
+        )
     }
 }
 
 impl<T: LocalValue> Table<T> {
     pub(crate) fn boxed(value_type: &'static ValueType) -> Box<dyn AnyTable> {
-        let entries = papaya::HashMap::default();
-        Box::new(Self { entries, value_type, type_digest: value_type.digest() })
+        Box::new(Self { shards: Default::default(), value_type, type_digest: value_type.digest() })
     }
 }
 
-/// A [`Table`] of any type.
+/// A [`Table`] of any type. Changes need the lock of their shard.
 pub(crate) trait AnyTable: Any + Send + Sync {
     fn value_type(&self) -> &'static ValueType;
 
-    /// Calls `visit` if the key is present, with a way to copy its answer.
-    fn visit(&self, key: &Key, visit: &mut dyn FnMut(&Meta, &dyn Fn() -> Answer));
+    fn find<'g>(&self, spot: Spot, wanted: Wanted, epoch: &'g Guard) -> Option<&'g Stored>;
 
-    fn visit_all(&self, visit: &mut dyn FnMut(&Key, &Meta));
+    fn remove<'g>(&self, spot: Spot, wanted: Wanted, epoch: &'g Guard) -> Option<&'g Meta>;
 
-    fn insert(&self, key: Key, meta: Meta, answer: Option<Object>);
+    fn reserve(&self, spot: Spot, len: usize, hash_of: &dyn Fn(&Key) -> u32, epoch: &Guard);
 
-    fn remove(&self, key: &Key);
+    fn insert(&self, spot: Spot, meta: Meta, answer: Answer, epoch: &Guard);
 
-    /// Drops the values that this thread removed, which are otherwise freed in batches.
-    fn flush(&self);
+    fn visit_all(&self, shard: usize, visit: &mut dyn FnMut(&Meta), epoch: &Guard);
 }
 
 impl<T: LocalValue> AnyTable for Table<T> {
@@ -110,29 +134,28 @@ impl<T: LocalValue> AnyTable for Table<T> {
         self.value_type
     }
 
-    fn visit(&self, key: &Key, visit: &mut dyn FnMut(&Meta, &dyn Fn() -> Answer)) {
-        if let Some((meta, value)) = self.entries.pin().get(key) {
-            visit(meta, &|| Some(Arc::new(value.clone()?)));
-        }
+    fn find<'g>(&self, spot: Spot, wanted: Wanted, epoch: &'g Guard) -> Option<&'g Stored> {
+        Some(self.shard(spot).find(spot.hash, |entry| wanted.is(&entry.meta), epoch)?)
     }
 
-    fn visit_all(&self, visit: &mut dyn FnMut(&Key, &Meta)) {
-        self.entries.pin().iter().for_each(|(key, (meta, _))| visit(key, meta));
+    fn remove<'g>(&self, spot: Spot, wanted: Wanted, epoch: &'g Guard) -> Option<&'g Meta> {
+        Some(&self.shard(spot).remove(spot.hash, |entry| wanted.is(&entry.meta), epoch)?.meta)
     }
 
-    fn insert(&self, key: Key, meta: Meta, answer: Option<Object>) {
+    fn reserve(&self, spot: Spot, len: usize, hash_of: &dyn Fn(&Key) -> u32, epoch: &Guard) {
+        self.shard(spot).reserve(len, |entry| hash_of(&entry.meta.key), epoch);
+    }
+
+    fn insert(&self, spot: Spot, meta: Meta, answer: Answer, epoch: &Guard) {
         let value = answer.map(|object| {
             Arc::unwrap_or_clone(object.downcast().expect("tables are chosen by the value's type"))
         });
-        self.entries.pin().insert(key, (meta, value));
+        let entry = Stored { meta, value };
+        self.shard(spot).insert(spot.hash, |old, new| old.meta.key == new.meta.key, entry, epoch);
     }
 
-    fn remove(&self, key: &Key) {
-        self.entries.pin().remove(key);
-    }
-
-    fn flush(&self) {
-        self.entries.guard().flush();
+    fn visit_all(&self, shard: usize, visit: &mut dyn FnMut(&Meta), epoch: &Guard) {
+        self.shards[shard].visit_all(|entry| visit(&entry.meta), epoch);
     }
 }
 
@@ -163,14 +186,14 @@ impl Tables {
         if table.value_type().id == value_type.id { &**table } else { rest.get_or_add(value_type) }
     }
 
-    /// Looks at the entry for `key`. At most one table has it.
-    pub(super) fn find<R>(&self, key: &Key, mut look: impl FnMut(&Meta) -> R) -> Option<R> {
-        let mut found = None;
-        self.iter().for_each(|table| table.visit(key, &mut |meta, _| found = Some(look(meta))));
-        found
-    }
-
-    pub(super) fn remove(&self, key: &Key) {
-        self.iter().for_each(|table| table.remove(key));
+    /// At most one table has a given key.
+    #[inline]
+    pub(super) fn find<'g>(
+        &self,
+        spot: Spot,
+        wanted: Wanted,
+        epoch: &'g Guard,
+    ) -> Option<(&dyn AnyTable, &'g Stored)> {
+        self.iter().find_map(|table| Some((table, table.find(spot, wanted, epoch)?)))
     }
 }

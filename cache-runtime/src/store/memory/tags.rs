@@ -2,10 +2,12 @@
 //! read without a lock, bounded and swept in the same way. A missing one is a miss.
 
 use super::Memory;
+use super::table::Wanted;
 use crate::clock::Timestamp;
 use crate::key::{Encoded, Key};
 use crate::store::{Content, Entry, Life, Payload, Token};
 use crate::value::{self, Codec};
+use sdd::Guard;
 use std::sync::Arc;
 
 const TAGS_PER_ENTRY: u64 = 4;
@@ -22,16 +24,16 @@ impl Memory {
 
     /// [`Store::tag_stamp`](crate::store::Store::tag_stamp), for callers that cannot await.
     pub(crate) fn keep_tag(&self, tag: &Key, keep_until: Timestamp) -> Token {
-        let tags = self.tags();
-        let state = &mut *tags.state.lock();
+        let (tags, epoch) = (self.tags(), &Guard::new());
+        let mut locked = tags.lock(tags.spot(tag.borrowed()), epoch);
         let known = self.find_tag(tag);
         let stamp = known.unwrap_or_else(|| Token(rand::random()));
-        if known.is_none() || tags.tables.find(tag, |meta| meta.life.expires_at) < Some(keep_until)
-        {
+        let kept_until = locked.find(Wanted::Key(tag)).map(|(_, entry)| entry.meta.life.expires_at);
+        if known.is_none() || kept_until < Some(keep_until) {
             let value_type = Codec::<Token>::local().erased;
             let payload = Payload(Content::Object(value_type, Some(Arc::new(stamp))));
             let entry = Entry { life: Life::until(keep_until), payload };
-            tags.insert(state, tag, value::format(value_type.digest(), 0, 0), entry, Some(1));
+            locked.insert(tag, value::format(value_type.digest(), 0, 0), entry, Some(1));
         }
         stamp
     }
