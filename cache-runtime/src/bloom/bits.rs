@@ -9,10 +9,7 @@ pub(crate) struct Probe(pub(crate) [u64; 2]);
 
 impl Probe {
     pub(crate) fn of(key: KeyRef<'_>) -> Self {
-        let hash = match key {
-            KeyRef::Number(number) => xxh3_128(itoa::Buffer::new().format(number).as_bytes()),
-            KeyRef::Text(text) => xxh3_128(text),
-        };
+        let hash = xxh3_128(&key.spelling());
         Self([hash as u64, (hash >> 64) as u64].map(|half| half >> 24))
     }
 }
@@ -66,12 +63,16 @@ impl Bits {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::key::Key;
 
     #[test]
     fn version_1_hashes_and_sizes_are_pinned() {
-        assert_eq!(Probe::of(KeyRef::Number(42)), Probe([77_708_601_536, 758_075_151_436]));
         assert_eq!(
-            Probe::of(KeyRef::Text(b"(acme,42)")),
+            Probe::of(Key::from_text("42").borrowed()),
+            Probe([77_708_601_536, 758_075_151_436])
+        );
+        assert_eq!(
+            Probe::of(Key::from_text("(acme,42)").borrowed()),
             Probe([502_481_043_980, 787_492_403_913])
         );
         assert_eq!(Size::fitting(1_000_000, 0.01), Size { bytes: 1_198_133, hashes: 7 });

@@ -1,18 +1,12 @@
 //! The serializer that spells keys. `docs/formats.md` gives the grammar.
 
-use super::{CacheKey, Encoded, KeyRef, RESERVED};
+use super::RESERVED;
+use super::packed::pack_word;
 use percent_encoding::utf8_percent_encode;
 use serde::ser::{self, Serialize, SerializeMap, SerializeSeq};
-use sha2::{Digest, Sha256};
-use smallvec::SmallVec;
 use std::any::type_name;
-use std::fmt::{self, Error};
-use std::io::Write;
+use std::fmt::{self, Error, Write};
 use xxhash_rust::xxh3::xxh3_64;
-
-const LONGEST_KEY: usize = 256;
-/// What stays readable of a longer key, before `#` and 64 hex digits.
-const KEPT: usize = LONGEST_KEY - 65;
 
 /// Stored entries depend on these values.
 #[derive(Clone, Copy)]
@@ -31,46 +25,61 @@ pub(super) fn is_surely_plain(byte: u8) -> bool {
     matches!(byte, b'-'..=b'z') & (byte != b'=')
 }
 
-/// Stack space in which one key is spelled.
-pub(crate) struct KeyBuffer {
-    text: SmallVec<[u8; LONGEST_KEY]>,
-    /// Set instead of `text` when the whole key is one unsigned integer.
-    number: Option<u64>,
-    kind: u64,
-    /// `Some`s entered since the last byte was written, which tells `Some(None)` from `None`.
-    somes: usize,
+/// With no early exit, each chunk is a few vector instructions.
+#[inline]
+fn is_all_plain(text: &[u8]) -> bool {
+    let is_plain = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & is_surely_plain(*byte));
+    match text.last_chunk::<16>() {
+        Some(last) => {
+            is_plain(last) && text.as_chunks::<16>().0.iter().all(|chunk| is_plain(chunk))
+        }
+        None => is_plain(text),
+    }
 }
 
-impl KeyBuffer {
-    #[inline]
-    pub(crate) fn new() -> Self {
-        Self { text: SmallVec::new(), number: None, kind: 0, somes: 0 }
-    }
+/// Takes the pieces of a key's spelling.
+pub(super) trait Sink {
+    fn text(&mut self, text: &[u8]) -> fmt::Result;
 
-    /// `None` if the key's `Serialize` impl fails.
+    fn number(&mut self, number: u64) -> fmt::Result;
+
+    fn uuid(&mut self, uuid: [u8; 16]) -> fmt::Result;
+
+    /// The text so far, by which items are sorted, if this sink keeps it.
+    fn spelling(&mut self) -> Result<&mut Vec<u8>, Error>;
+}
+
+pub(super) struct Encoder<S> {
+    pub(super) sink: S,
+    pub(super) kind: u64,
+    /// `Some`s entered since the last byte was written, which tells `Some(None)` from `None`.
+    somes: usize,
+    /// Whether the value at hand is a `Uuid`, which is asked for its bytes instead of its text.
+    is_uuid: bool,
+}
+
+impl<S: Sink> Write for Encoder<S> {
     #[inline(always)]
-    pub(crate) fn encode<K: CacheKey + ?Sized>(&mut self, key: &K) -> Option<Encoded<'_>> {
-        key.serialize(&mut *self).ok()?;
-        if let Some(number) = self.number {
-            return Some(Encoded { key: KeyRef::Number(number), kind: self.kind });
-        }
-        if self.text.len() > LONGEST_KEY {
-            self.shorten();
-        }
-        Some(Encoded { key: KeyRef::spelled(&self.text), kind: self.kind })
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.somes = 0;
+        self.sink.text(text.as_bytes())
+    }
+}
+
+impl<S: Sink> Encoder<S> {
+    #[inline(always)]
+    pub(super) fn new(sink: S) -> Self {
+        Self { sink, kind: 0, somes: 0, is_uuid: false }
     }
 
-    #[cold]
-    fn shorten(&mut self) {
-        let digest = Sha256::digest(&self.text);
-        self.text.truncate(KEPT);
-        self.text.push(b'#');
-        for byte in digest {
-            let _ = write!(self.text, "{byte:02x}");
-        }
+    /// Other types keep their text, since the compact form of some leaves fields out.
+    #[inline(always)]
+    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
+        self.is_uuid = matches!(type_name::<T>(), "uuid::Uuid" | "&uuid::Uuid" | "&&uuid::Uuid");
+        value.serialize(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, part: u64) {
         self.kind = (self.kind.rotate_left(23) ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     }
@@ -81,56 +90,45 @@ impl KeyBuffer {
     }
 
     #[inline]
-    fn push(&mut self, text: &str) {
+    fn word(&mut self, text: &str) -> fmt::Result {
         self.somes = 0;
-        match text.as_bytes() {
-            [byte] => self.text.push(*byte),
-            bytes => self.text.extend_from_slice(bytes),
+        if let Some(packed) = pack_word(&mut self.sink, text.as_bytes()) {
+            packed
+        } else if text.is_empty() {
+            self.write_str("\"\"")
+        } else if is_all_plain(text.as_bytes()) {
+            self.write_str(text)
+        } else {
+            utf8_percent_encode(text, RESERVED).try_for_each(|piece| self.write_str(piece))
         }
     }
 
-    #[inline]
-    fn push_escaped(&mut self, text: &str) {
-        if text.is_empty() {
-            self.push("\"\"");
-        }
-        // With no early exit this is a few vector instructions, and most text passes.
-        if text.bytes().fold(true, |all, byte| all & is_surely_plain(byte)) {
-            return self.push(text);
-        }
-        utf8_percent_encode(text, RESERVED).for_each(|piece| self.push(piece));
-    }
-
-    #[inline]
+    #[inline(always)]
     fn integer<I: itoa::Integer + TryInto<u64>>(&mut self, integer: I) -> fmt::Result {
         self.note(Kind::Integer as u64);
-        match integer.try_into() {
-            Ok(number) if self.text.is_empty() => self.number = Some(number),
-            _ => self.push(itoa::Buffer::new().format(integer)),
-        }
-        Ok(())
-    }
-
-    fn scalar(&mut self, kind: Kind, value: impl fmt::Debug) -> fmt::Result {
-        self.note(kind as u64);
         self.somes = 0;
-        write!(self.text, "{value:?}").map_err(|_| Error)
-    }
-
-    #[inline]
-    fn open(&mut self, order: Order) -> Group<'_> {
-        self.note(Kind::Group as u64);
-        self.push("(");
-        Group { start: self.text.len(), buffer: self, order, unsorted: Vec::new() }
-    }
-
-    #[inline]
-    fn open_named(&mut self, name: &str, variant: Option<&str>) -> Result<Group<'_>, Error> {
-        self.note_type(name);
-        if let Some(variant) = variant {
-            self.push_escaped(variant);
+        match integer.try_into() {
+            Ok(number) => self.sink.number(number),
+            Err(_) => self.write_str(itoa::Buffer::new().format(integer)),
         }
-        Ok(self.open(Order::Kept))
+    }
+
+    #[inline(always)]
+    fn open(&mut self, order: Order) -> Result<Group<'_, S>, Error> {
+        self.note(Kind::Group as u64);
+        self.write_str("(")?;
+        let sorted = match order {
+            Order::Kept => None,
+            Order::Sorted => Some(Sorted { start: self.sink.spelling()?.len(), items: Vec::new() }),
+        };
+        Ok(Group { encoder: self, is_empty: true, sorted })
+    }
+
+    #[inline]
+    fn open_named(&mut self, name: &str, variant: Option<&str>) -> Result<Group<'_, S>, Error> {
+        self.note_type(name);
+        variant.map_or(Ok(()), |variant| self.word(variant))?;
+        self.open(Order::Kept)
     }
 }
 
@@ -157,86 +155,97 @@ impl Order {
 }
 
 /// The items between one pair of parentheses.
-pub(crate) struct Group<'a> {
-    buffer: &'a mut KeyBuffer,
-    start: usize,
-    order: Order,
-    /// The text and kind of each finished item of a sorted group.
-    unsorted: Vec<(Vec<u8>, u64)>,
+pub(super) struct Group<'a, S> {
+    encoder: &'a mut Encoder<S>,
+    is_empty: bool,
+    sorted: Option<Sorted>,
 }
 
-impl Group<'_> {
-    #[inline]
-    fn begin_item(&mut self) {
-        if self.order == Order::Sorted {
-            self.unsorted.push((Vec::new(), std::mem::take(&mut self.buffer.kind)));
-        } else if self.buffer.text.len() > self.start {
-            self.buffer.push(",");
-        }
-    }
+struct Sorted {
+    start: usize,
+    /// The text and kind of each finished item.
+    items: Vec<(Vec<u8>, u64)>,
+}
 
-    #[inline]
-    fn end_item<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
-        value.serialize(&mut *self.buffer)?;
-        if let Some((text, kind)) = self.unsorted.last_mut() {
-            text.extend(self.buffer.text.drain(self.start..));
-            std::mem::swap(kind, &mut self.buffer.kind);
+impl<S: Sink> Group<'_, S> {
+    #[inline(always)]
+    fn begin_item(&mut self) -> fmt::Result {
+        if let Some(sorted) = &mut self.sorted {
+            sorted.items.push((Vec::new(), std::mem::take(&mut self.encoder.kind)));
+        } else if !std::mem::take(&mut self.is_empty) {
+            self.encoder.write_str(",")?;
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
+    fn end_item<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
+        self.encoder.value(value)?;
+        if let Some(Sorted { start, items }) = &mut self.sorted
+            && let Some((text, kind)) = items.last_mut()
+        {
+            *text = self.encoder.sink.spelling()?.split_off(*start);
+            std::mem::swap(kind, &mut self.encoder.kind);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn item<T: Serialize + ?Sized>(&mut self, field: Option<&str>, value: &T) -> fmt::Result {
-        self.begin_item();
+        self.begin_item()?;
         if let Some(field) = field {
-            self.buffer.push_escaped(field);
-            self.buffer.push("=");
+            self.encoder.word(field)?;
+            self.encoder.write_str("=")?;
         }
         self.end_item(value)
     }
 
-    #[inline]
-    fn close(mut self) -> fmt::Result {
-        self.unsorted.sort_unstable();
-        for (position, (text, kind)) in self.unsorted.iter().enumerate() {
-            if position > 0 {
-                self.buffer.push(",");
-            }
-            self.buffer.text.extend_from_slice(text);
-            self.buffer.note(*kind);
+    #[inline(always)]
+    fn close(self) -> fmt::Result {
+        if let Some(Sorted { mut items, .. }) = self.sorted {
+            items.sort_unstable();
+            items.iter().for_each(|(_, kind)| self.encoder.note(*kind));
+            let texts: Vec<_> = items.into_iter().map(|(text, _)| text).collect();
+            self.encoder.sink.text(&texts.join(&b','))?;
         }
-        self.buffer.push(")");
-        Ok(())
+        self.encoder.write_str(")")
     }
 }
 
 macro_rules! integers {
     ($($method:ident($integer:ty))*) => {$(
-        #[inline]
+        #[inline(always)]
         fn $method(self, integer: $integer) -> fmt::Result {
             self.integer(integer)
         }
     )*};
 }
 
-impl<'a> ser::Serializer for &'a mut KeyBuffer {
+impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
     type Ok = ();
     type Error = Error;
-    type SerializeSeq = Group<'a>;
-    type SerializeTuple = Group<'a>;
-    type SerializeTupleStruct = Group<'a>;
-    type SerializeTupleVariant = Group<'a>;
-    type SerializeMap = Group<'a>;
-    type SerializeStruct = Group<'a>;
-    type SerializeStructVariant = Group<'a>;
+    type SerializeSeq = Group<'a, S>;
+    type SerializeTuple = Group<'a, S>;
+    type SerializeTupleStruct = Group<'a, S>;
+    type SerializeTupleVariant = Group<'a, S>;
+    type SerializeMap = Group<'a, S>;
+    type SerializeStruct = Group<'a, S>;
+    type SerializeStructVariant = Group<'a, S>;
 
     integers! {
         serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128)
     }
 
+    #[inline(always)]
+    fn is_human_readable(&self) -> bool {
+        !self.is_uuid
+    }
+
+    #[inline]
     fn serialize_bool(self, value: bool) -> fmt::Result {
-        self.scalar(Kind::Bool, value)
+        self.note(Kind::Bool as u64);
+        self.write_str(if value { "true" } else { "false" })
     }
 
     fn serialize_f32(self, value: f32) -> fmt::Result {
@@ -244,7 +253,8 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
     }
 
     fn serialize_f64(self, value: f64) -> fmt::Result {
-        self.scalar(Kind::Float, value)
+        self.note(Kind::Float as u64);
+        write!(self, "{value:?}")
     }
 
     fn serialize_char(self, value: char) -> fmt::Result {
@@ -254,29 +264,33 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
     #[inline]
     fn serialize_str(self, text: &str) -> fmt::Result {
         self.note(Kind::Text as u64);
-        self.push_escaped(text);
-        Ok(())
+        self.word(text)
     }
 
+    #[inline(always)]
     fn serialize_bytes(self, bytes: &[u8]) -> fmt::Result {
-        self.collect_seq(bytes)
+        let Some(uuid) = bytes.try_into().ok().filter(|_| self.is_uuid) else {
+            return self.collect_seq(bytes);
+        };
+        self.note(Kind::Text as u64);
+        self.somes = 0;
+        self.sink.uuid(uuid)
     }
 
     fn serialize_none(self) -> fmt::Result {
         self.note(Kind::None as u64);
-        (0..=self.somes).for_each(|_| self.push("~"));
-        Ok(())
+        (0..=self.somes).try_for_each(|_| self.write_str("~"))
     }
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> fmt::Result {
         self.somes += 1;
-        value.serialize(self)
+        self.value(value)
     }
 
     #[inline]
     fn serialize_unit(self) -> fmt::Result {
-        self.open(Order::Kept).close()
+        self.open(Order::Kept)?.close()
     }
 
     fn serialize_unit_struct(self, name: &'static str) -> fmt::Result {
@@ -290,8 +304,7 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         variant: &'static str,
     ) -> fmt::Result {
         self.note_type(name);
-        self.push_escaped(variant);
-        Ok(())
+        self.word(variant)
     }
 
     #[inline]
@@ -301,7 +314,7 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         value: &T,
     ) -> fmt::Result {
         self.note_type(name);
-        value.serialize(self)
+        self.value(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -316,16 +329,16 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         group.close()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Group<'a>, Error> {
-        Ok(self.open(Order::Kept))
+    fn serialize_seq(self, _: Option<usize>) -> Result<Group<'a, S>, Error> {
+        self.open(Order::Kept)
     }
 
-    #[inline]
-    fn serialize_tuple(self, _: usize) -> Result<Group<'a>, Error> {
-        Ok(self.open(Order::Kept))
+    #[inline(always)]
+    fn serialize_tuple(self, _: usize) -> Result<Group<'a, S>, Error> {
+        self.open(Order::Kept)
     }
 
-    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Group<'a>, Error> {
+    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Group<'a, S>, Error> {
         self.open_named(name, None)
     }
 
@@ -335,15 +348,15 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Group<'a>, Error> {
+    ) -> Result<Group<'a, S>, Error> {
         self.open_named(name, Some(variant))
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Group<'a>, Error> {
-        Ok(self.open(Order::Sorted))
+    fn serialize_map(self, _: Option<usize>) -> Result<Group<'a, S>, Error> {
+        self.open(Order::Sorted)
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Group<'a>, Error> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Group<'a, S>, Error> {
         self.open_named(name, None)
     }
 
@@ -353,12 +366,12 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Group<'a>, Error> {
+    ) -> Result<Group<'a, S>, Error> {
         self.open_named(name, Some(variant))
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> fmt::Result {
-        let mut group = self.open(Order::of::<I>(Order::Kept));
+        let mut group = self.open(Order::of::<I>(Order::Kept))?;
         items.into_iter().try_for_each(|item| group.serialize_element(&item))?;
         group.close()
     }
@@ -367,7 +380,7 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
         self,
         entries: I,
     ) -> fmt::Result {
-        let mut group = self.open(Order::of::<I>(Order::Sorted));
+        let mut group = self.open(Order::of::<I>(Order::Sorted))?;
         entries.into_iter().try_for_each(|(key, value)| group.serialize_entry(&key, &value))?;
         group.close()
     }
@@ -375,16 +388,16 @@ impl<'a> ser::Serializer for &'a mut KeyBuffer {
 
 macro_rules! groups {
     ($($group:ident::$method:ident($($field:ident)?))*) => {$(
-        impl ser::$group for Group<'_> {
+        impl<S: Sink> ser::$group for Group<'_, S> {
             type Ok = ();
             type Error = Error;
 
-            #[inline]
+            #[inline(always)]
             fn $method<T: Serialize + ?Sized>(&mut self, $($field: &'static str,)? value: &T) -> fmt::Result {
                 self.item(None$(.or(Some($field)))?, value)
             }
 
-            #[inline]
+            #[inline(always)]
             fn end(self) -> fmt::Result {
                 self.close()
             }
@@ -401,15 +414,14 @@ groups! {
     SerializeStructVariant::serialize_field(field)
 }
 
-impl SerializeMap for Group<'_> {
+impl<S: Sink> SerializeMap for Group<'_, S> {
     type Ok = ();
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> fmt::Result {
-        self.begin_item();
-        key.serialize(&mut *self.buffer)?;
-        self.buffer.push("=");
-        Ok(())
+        self.begin_item()?;
+        self.encoder.value(key)?;
+        self.encoder.write_str("=")
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {

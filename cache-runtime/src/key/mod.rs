@@ -1,17 +1,24 @@
 //! Keys: any `Serialize` value, spelled as short readable text.
 
+mod buffer;
 mod encode;
+mod packed;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use encode::KeyBuffer;
+pub(crate) use buffer::KeyBuffer;
 
+use packed::Short;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::Serialize;
 use smallvec::SmallVec;
 use smol_str::{SmolStr, ToSmolStr};
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+/// A longer spelling is cut, and ends in its hash.
+const LONGEST_KEY: usize = 256;
 
 /// A value that can be a cache key: anything that implements [`Serialize`].
 #[diagnostic::on_unimplemented(
@@ -48,26 +55,25 @@ pub(crate) fn escape_name(name: &str) -> SmolStr {
 
 /// An encoded key. It displays as printable ASCII of at most 256 bytes.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(Spelling);
+pub struct Key(Packed);
 
-/// Text that spells a `u64` is always held as the number, so integer keys are never formatted.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Spelling {
-    Number(u64),
-    Text(SmolStr),
+enum Packed {
+    Short(Short),
+    Long(Arc<[u8]>),
 }
 
-/// A [`Key`] that borrows its text, for lookups that must not allocate.
+/// A [`Key`] that borrows its bytes, for lookups that must not allocate.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeyRef<'a> {
-    Number(u64),
-    Text(&'a [u8]),
+    Short(Short),
+    Long(&'a [u8]),
 }
 
 impl Key {
     /// The key that displays as `text`.
     pub fn from_text(text: &str) -> Self {
-        KeyRef::spelled(text.as_bytes()).to_key()
+        packed::pack(text.as_bytes())
     }
 
     /// `None` if the key's `Serialize` impl fails.
@@ -75,43 +81,46 @@ impl Key {
         KeyBuffer::new().encode(key).map(|encoded| encoded.key.to_key())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn borrowed(&self) -> KeyRef<'_> {
         match &self.0 {
-            Spelling::Number(number) => KeyRef::Number(*number),
-            Spelling::Text(text) => KeyRef::Text(text.as_bytes()),
+            Packed::Short(short) => KeyRef::Short(*short),
+            Packed::Long(bytes) => KeyRef::Long(bytes),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is(&self, other: KeyRef<'_>) -> bool {
+        match (other, &self.0) {
+            (KeyRef::Short(other), Packed::Short(own)) => other == *own,
+            (KeyRef::Long(other), Packed::Long(own)) => *other == **own,
+            _ => false,
         }
     }
 }
 
-impl<'a> KeyRef<'a> {
-    #[inline]
-    fn spelled(text: &'a [u8]) -> Self {
-        let number = match text {
-            [b'0'] => Some(0),
-            [b'1'..=b'9', ..] if text.len() <= 20 => {
-                str::from_utf8(text).ok().and_then(|text| text.parse().ok())
-            }
-            _ => None,
-        };
-        number.map_or(Self::Text(text), Self::Number)
-    }
-
+impl KeyRef<'_> {
     #[inline]
     pub(crate) fn to_key(self) -> Key {
         Key(match self {
-            Self::Number(number) => Spelling::Number(number),
-            Self::Text(text) => Spelling::Text(SmolStr::new(String::from_utf8_lossy(text))),
+            Self::Short(short) => Packed::Short(short),
+            Self::Long(bytes) => Packed::Long(bytes.into()),
         })
+    }
+
+    pub(crate) fn spelling(self) -> SmallVec<[u8; 64]> {
+        let mut text = SmallVec::new();
+        self.spell(|piece| text.extend_from_slice(piece));
+        text
     }
 }
 
 impl Hash for KeyRef<'_> {
-    #[inline]
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Number(number) => state.write_u64(*number),
-            Self::Text(text) => state.write(text),
+            Self::Short(short) => short.hash(state),
+            Self::Long(bytes) => state.write(bytes),
         }
     }
 }
@@ -123,23 +132,9 @@ impl Hash for Key {
     }
 }
 
-impl Key {
-    #[inline(always)]
-    pub(crate) fn is(&self, other: KeyRef<'_>) -> bool {
-        match (other, &self.0) {
-            (KeyRef::Number(ours), Spelling::Number(theirs)) => ours == *theirs,
-            (KeyRef::Text(ours), Spelling::Text(theirs)) => ours == theirs.as_bytes(),
-            _ => false,
-        }
-    }
-}
-
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Spelling::Number(number) => f.write_str(itoa::Buffer::new().format(*number)),
-            Spelling::Text(text) => f.write_str(text),
-        }
+        f.write_str(&String::from_utf8_lossy(&self.borrowed().spelling()))
     }
 }
 

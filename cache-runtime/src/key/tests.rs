@@ -2,11 +2,18 @@ use super::*;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use uuid::Uuid;
+
+const ID: &str = "67e55044-10b1-426f-9247-bb680e5fe0c8";
 
 fn encode<K: Serialize + ?Sized>(key: &K) -> (String, u64) {
     let mut buffer = KeyBuffer::new();
     let encoded = buffer.encode(key).unwrap();
-    (encoded.key.to_key().to_string(), encoded.kind)
+    let (packed, text) = (encoded.key.to_key(), encoded.key.to_key().to_string());
+    // Every key in these tests must come out the same by each of the three routes.
+    assert!(buffer::through_spelling(key) == Some((packed.clone(), encoded.kind)), "{text}");
+    assert!(Key::from_text(&text) == packed, "{text}");
+    (text, encoded.kind)
 }
 
 fn text<K: Serialize + ?Sized>(key: &K) -> String {
@@ -21,8 +28,14 @@ enum Tree {
     Maybe(Option<Option<String>>),
     Pair(String, String),
     List(Vec<String>),
-    Named { left: Box<Tree>, right: Vec<Tree> },
+    Named {
+        left: Box<Tree>,
+        right: Vec<Tree>,
+    },
     Map(BTreeMap<String, String>),
+    Id(Option<Uuid>, u64),
+    #[serde(rename = "7")]
+    Seven(u8),
 }
 
 #[test]
@@ -78,6 +91,47 @@ fn one_spelling_of_two_types_is_one_key_of_two_kinds() {
 }
 
 #[test]
+fn a_uuid_is_the_key_of_its_text() {
+    let id = Uuid::parse_str(ID).unwrap();
+    assert_eq!(encode(&id), encode(ID));
+    assert_eq!(encode(&(&id, Some(id), [1_u8; 2])), encode(&(ID, Some(ID), [1_u8; 2])));
+    assert_eq!(text(&id), ID);
+    let others = [ID.to_uppercase(), ID.replacen('-', "_", 1), ID.replacen("67", "0x", 1)];
+    for other in others.into_iter().chain([ID.replace("-b", "b-"), ID.replace('c', "g")]) {
+        assert_eq!(text(&other), other);
+    }
+}
+
+#[test]
+fn types_with_a_compact_form_keep_their_text() {
+    let address = |scope| std::net::SocketAddrV6::new(1.into(), 80, 0, scope);
+    assert_eq!(text(&(Uuid::nil(), address(3))), format!("({},[::1%253]:80)", Uuid::nil()));
+}
+
+#[test]
+fn the_limit_is_on_the_spelling_however_it_packs() {
+    for len in 0..300 {
+        let (padding, id) = ("a".repeat(len), Uuid::max());
+        let spelled = format!("({padding},{id},{},1)", u64::MAX);
+        let key = text(&(&padding, id, u64::MAX, 1));
+        assert_eq!(key == spelled, (1..).contains(&len) && spelled.len() <= 256, "{len}");
+        assert!(key.len() <= 256);
+        assert!(text(&format!("{padding},")).len() <= 256);
+    }
+}
+
+#[test]
+fn any_text_displays_as_itself() {
+    let mut rng = StdRng::seed_from_u64(11);
+    let pieces = ["0", "1", "9223372036854775808", ID, "(", ")", ",", "=", "-", "é", "\0", "a"];
+    for _ in 0..20_000 {
+        let count = rng.random_range(0..30);
+        let text: String = (0..count).map(|_| pieces[rng.random_range(0..pieces.len())]).collect();
+        assert_eq!(Key::from_text(&text).to_string(), text);
+    }
+}
+
+#[test]
 fn hash_collections_give_one_key_in_any_order() {
     #[derive(Serialize)]
     struct Flat {
@@ -101,11 +155,26 @@ fn long_keys_end_in_a_hash() {
 
 fn random_tree(rng: &mut StdRng, depth: u8) -> Tree {
     let word = |rng: &mut StdRng| -> String {
-        let pieces = ["a", "1", ",", "(", ")", "=", "~", "\"", "%", "%2C", "Leaf"];
+        let pieces = [
+            "a",
+            "1",
+            ",",
+            "(",
+            ")",
+            "=",
+            "~",
+            "\"",
+            "%",
+            "%2C",
+            "Leaf",
+            "0",
+            "18446744073709551615",
+            ID,
+        ];
         (0..rng.random_range(0..3)).map(|_| pieces[rng.random_range(0..pieces.len())]).collect()
     };
     let count = rng.random_range(0..3);
-    match rng.random_range(0..if depth == 0 { 7 } else { 9 }) {
+    match rng.random_range(0..if depth == 0 { 9 } else { 12 }) {
         0 => Tree::Leaf,
         1 => Tree::Number(rng.random_range(-2..3)),
         2 => Tree::Text(word(rng)),
@@ -113,6 +182,11 @@ fn random_tree(rng: &mut StdRng, depth: u8) -> Tree {
         4 => Tree::Pair(word(rng), word(rng)),
         5 => Tree::List((0..count).map(|_| word(rng)).collect()),
         6 => Tree::Map((0..count).map(|_| (word(rng), word(rng))).collect()),
+        7 => Tree::Id(
+            (count > 0).then(|| Uuid::from_u128(u128::MAX << rng.random_range(0..128))),
+            u64::MAX >> rng.random_range(0..64),
+        ),
+        8 => Tree::Seven(count),
         _ => Tree::Named {
             left: Box::new(random_tree(rng, depth - 1)),
             right: (0..count).map(|_| random_tree(rng, depth - 1)).collect(),

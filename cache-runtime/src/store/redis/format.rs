@@ -2,7 +2,7 @@
 //! `docs/formats.md` describes it, and `record.lua` reads and writes the same header.
 
 use crate::clock::Timestamp;
-use crate::key::{Key, KeyRef};
+use crate::key::Key;
 use crate::store::{
     Address, Content, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record, Snapshot,
     Stamp, Subject, Token,
@@ -58,14 +58,9 @@ impl Names {
     }
 
     pub(super) fn write_entry(&self, out: &mut impl Write, address: &Address) {
-        let mut digits = itoa::Buffer::new();
-        let key = match address.key.borrowed() {
-            KeyRef::Number(number) => digits.format(number).as_bytes(),
-            KeyRef::Text(text) => text,
-        };
-        for part in [self.prefix.as_bytes(), address.cache.as_bytes(), b"::", key] {
-            let _ = out.write_all(part);
-        }
+        let mut write = |part: &[u8]| _ = out.write_all(part);
+        [&self.prefix, address.cache(), "::"].map(str::as_bytes).into_iter().for_each(&mut write);
+        address.key.borrowed().spell(write);
     }
 
     pub(super) fn stamp(&self, cache: &str, stamp: Stamp) -> String {
