@@ -4,8 +4,9 @@ use crate::background::Uncancellable;
 use crate::binding::Binding;
 use crate::clock::Timestamp;
 use crate::hold::Hold;
-use crate::key::Key;
+use crate::key::{Encoded, Key};
 use crate::policy::Lifetimes;
+use crate::share::Share;
 use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::memory::Fence;
@@ -15,7 +16,6 @@ use crate::store::{
 };
 use crate::value::{self, Answer, ValueType};
 use futures_util::future::{join, try_join, try_join_all};
-use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a new tag's stamp waits for the first entry that is made under it.
@@ -23,7 +23,7 @@ const NEW_TAG_LIFE: Duration = Duration::from_mins(10);
 
 /// One caller's use of one key, with one type.
 pub(crate) struct Access {
-    pub(crate) binding: Arc<Binding>,
+    pub(crate) binding: Share<Binding>,
     pub(crate) slot: Slot,
     pub(crate) value_type: &'static ValueType,
     pub(crate) tags: Vec<Key>,
@@ -57,18 +57,18 @@ impl Binding {
 }
 
 impl Access {
+    #[inline]
     pub(crate) fn new(
-        binding: Arc<Binding>,
+        binding: &Share<Binding>,
         value_type: &'static ValueType,
-        key: Key,
-        key_kind: u64,
+        Encoded { key, kind }: Encoded<'_>,
         tags: &[Key],
     ) -> Self {
-        let address = Address { cache: binding.cache.name.clone(), key };
+        let address = Address { cache: binding.cache.name.clone(), key: key.to_key() };
         Self {
             slot: Slot { cache: binding.cache.clone(), address, tier: binding.tier(value_type) },
-            format: value::format(value_type.digest(), key_kind, binding.policy.version),
-            binding,
+            format: value::format((value_type.digest)(), kind, binding.policy.version),
+            binding: binding.clone(),
             value_type,
             tags: tags.to_vec(),
         }
@@ -152,8 +152,12 @@ impl Access {
         entry: Entry,
         change: fn(Entry) -> Change,
     ) -> bool {
-        let keep_tags = self.keep_tags(entry.life.expires_at);
-        let stored = join(hold.finish(change(entry)), keep_tags).await.0;
+        let stored = if self.tags.is_empty() {
+            hold.finish(change(entry)).await
+        } else {
+            let keep_tags = self.keep_tags(entry.life.expires_at);
+            Box::pin(join(hold.finish(change(entry)), keep_tags)).await.0
+        };
         if !stored {
             self.slot.count(Event::RefusedStore);
         }
@@ -185,20 +189,15 @@ impl Access {
         keep: Option<Life>,
         purpose: Purpose,
     ) -> Result<Option<Hold>, StoreError> {
-        let (stamp, tags) = match basis.stamps {
+        let stamps = match basis.stamps {
             Some(stamps) => stamps,
-            None => self.stamps().await?,
+            None => Box::pin(self.stamps()).await?,
         };
+        let claim = Claim { revision: basis.revision, keep, ..self.claim(stamps, purpose) };
+        if self.slot.tier == Tier::Memory {
+            return Ok(self.lease_here(&claim));
+        }
         let (slot, lock_ttl) = (self.slot.clone(), self.binding.policy.lock_ttl);
-        let until = slot.now().after(lock_ttl);
-        let claim = Claim {
-            revision: basis.revision,
-            stamp,
-            format: self.format ^ tags,
-            keep,
-            purpose,
-            until,
-        };
         // A lease granted to a caller that has gone must still be given up, or others wait on it.
         Uncancellable::new(async move {
             let token = slot.call(|store, address| store.lease(address, claim)).await?;
@@ -207,10 +206,38 @@ impl Access {
         .await
     }
 
+    /// Leases an in-process key that has neither entry nor lease, which takes no look first.
+    #[inline]
+    pub(crate) fn lease_vacant(&self) -> Option<Hold> {
+        if self.slot.tier != Tier::Memory || !self.tags.is_empty() {
+            return None;
+        }
+        self.lease_here(&self.claim((self.slot.cache.memory.current_stamp(), 0), Purpose::Load))
+    }
+
+    #[inline]
+    fn lease_here(&self, claim: &Claim) -> Option<Hold> {
+        let token = self.slot.cache.memory.grant(&self.slot.address.key, claim)?;
+        Some(Hold::owned(self.slot.clone(), token, self.binding.policy.lock_ttl))
+    }
+
+    /// The claim to a record that holds nothing.
+    fn claim(&self, (stamp, tags): (Token, u64), purpose: Purpose) -> Claim {
+        let until = self.slot.now().after(self.binding.policy.lock_ttl);
+        Claim {
+            revision: Vec::new(),
+            stamp,
+            format: self.format ^ tags,
+            keep: None,
+            purpose,
+            until,
+        }
+    }
+
     /// `None` if the answer is not to be stored.
-    pub(crate) fn entry(&self, answer: &Answer, lifetimes: &Lifetimes) -> Option<Entry> {
+    pub(crate) fn entry(&self, answer: Answer, lifetimes: &Lifetimes) -> Option<Entry> {
         let now = self.slot.now();
-        let mut life = lifetimes.life(now, answer.is_none(), self.slot.cache.common.chance())?;
+        let mut life = lifetimes.life(now, answer.is_none(), || self.slot.cache.common.chance())?;
         if self.is_cut_off() {
             let limit = now.after(self.binding.policy.outage_ttl);
             life = Life {
@@ -219,7 +246,7 @@ impl Access {
             };
         }
         let payload = match (self.slot.tier, answer) {
-            (Tier::Memory, _) => Payload(Content::Object(self.value_type, answer.clone())),
+            (Tier::Memory, answer) => Payload(Content::Object(self.value_type, answer)),
             (Tier::Shared, None) if !self.slot.cache.absent_writes.take(now) => {
                 self.slot.count(Event::RefusedStore);
                 return None;
@@ -227,7 +254,7 @@ impl Access {
             (Tier::Shared, None) => Payload::from_bytes(Vec::new()),
             (Tier::Shared, Some(value)) => {
                 let Some(packed) =
-                    self.binding.policy.packing.pack(self.value_type.wire.as_ref()?, value)
+                    self.binding.policy.packing.pack(self.value_type.wire.as_ref()?, &value)
                 else {
                     self.binding.warn_of_bad_value();
                     self.slot.count(Event::RefusedStore);

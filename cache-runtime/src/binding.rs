@@ -3,6 +3,7 @@
 use crate::config::CacheConfig;
 use crate::namespace::Namespace;
 use crate::policy::Policy;
+use crate::share::Share;
 use crate::site::{self, Role, Site};
 use crate::store::memory::Memory;
 use crate::value::ValueType;
@@ -11,7 +12,7 @@ use std::sync::{Arc, Once};
 /// Aligned, so that its fields are not on the cache line of its busy reference count.
 #[repr(align(128))]
 pub(crate) struct Binding {
-    pub(crate) cache: Arc<Namespace>,
+    pub(crate) cache: Share<Namespace>,
     pub(crate) policy: Policy,
     /// The cache's memory, if a fresh entry there may be returned without asking anything else.
     pub(crate) hits: Option<Arc<Memory>>,
@@ -26,7 +27,7 @@ pub(crate) struct Binding {
 
 impl Binding {
     pub(crate) fn of_site(
-        cache: Arc<Namespace>,
+        cache: Share<Namespace>,
         site: &Site,
         instance: Option<fn() -> &'static str>,
     ) -> Self {
@@ -43,7 +44,7 @@ impl Binding {
 
     /// Binds a put, a batch or a handle, which takes the settings that it leaves out from the readers.
     pub(crate) fn inheriting(
-        cache: Arc<Namespace>,
+        cache: Share<Namespace>,
         name: &str,
         own: &CacheConfig,
         computed: &[&str],
@@ -59,7 +60,7 @@ impl Binding {
         Self::new(cache, policy, true, agreed && complete)
     }
 
-    fn new(cache: Arc<Namespace>, policy: Policy, enabled: bool, may_store: bool) -> Self {
+    fn new(cache: Share<Namespace>, policy: Policy, enabled: bool, may_store: bool) -> Self {
         let in_process = policy.local || cache.shared.is_none();
         let enabled = enabled && policy.enabled && cache.common.enabled && cache.is_listed;
         Self {
@@ -76,7 +77,7 @@ impl Binding {
 
     /// Whether values of this type can be cached here.
     pub(crate) fn accepts(&self, value_type: &ValueType, optional: bool) -> bool {
-        if value_type.hides_outcome(optional) {
+        if (value_type.hides_outcome)(optional) {
             self.warn("not cached: the value is a `Result` or an `Option` that the return type does not spell out");
             return false;
         }

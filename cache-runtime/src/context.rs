@@ -4,7 +4,7 @@ use crate::CacheManager;
 use crate::limit::Rank;
 use crate::store::Address;
 use crate::write::Transaction;
-use foldhash::HashSet;
+use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -34,7 +34,8 @@ pub(crate) enum Mode {
 
 /// A cached function's body that is running further up the stack.
 pub(crate) struct Load {
-    addresses: HashSet<Address>,
+    /// Sorted.
+    addresses: SmallVec<[Address; 1]>,
     outer: Option<Arc<Load>>,
     /// Set once the body has been given a fallback, or an outage's copy.
     is_makeshift: AtomicBool,
@@ -87,7 +88,8 @@ impl Context {
     }
 
     /// Makes this the context of a body whose result is to be stored.
-    pub(crate) fn begin_load(&mut self, addresses: HashSet<Address>) -> Arc<Load> {
+    pub(crate) fn begin_load(&mut self, mut addresses: SmallVec<[Address; 1]>) -> Arc<Load> {
+        addresses.sort_unstable();
         let load = Load { addresses, outer: self.load.take(), is_makeshift: false.into() };
         self.load.insert(Arc::new(load)).clone()
     }
@@ -98,7 +100,7 @@ impl Context {
 
     /// Whether waiting for `address` would mean waiting for ourselves.
     pub(crate) fn is_loading(&self, address: &Address) -> bool {
-        self.loads().any(|load| load.addresses.contains(address))
+        self.loads().any(|load| load.addresses.binary_search(address).is_ok())
     }
 
     /// Keeps the enclosing loads from turning a short-lived answer into a lasting entry.

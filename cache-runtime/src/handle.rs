@@ -8,6 +8,7 @@ use crate::manager::CacheManager;
 use crate::outcome::{Outcome, Returns, Shape};
 use crate::read::Reads;
 use crate::read::many::{BatchOutcome, Many, batch_shape};
+use crate::share::Share;
 use crate::slot::Tier;
 use crate::store::{Stamp, StoreError};
 use crate::value::{Codec, LocalValue};
@@ -17,7 +18,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::future::ready;
 use std::hash::Hash;
-use std::sync::Arc;
 
 /// One cache of `T`s, from [`CacheManager::cache`]. It runs the same code as the attributes, shares
 /// their entries, and inherits the settings of the `#[cacheable]` functions with its name.
@@ -41,7 +41,7 @@ pub struct Cache<T> {
     name: SmolStr,
     config: CacheConfig,
     tags: Option<KeyList>,
-    pub(crate) binding: Arc<Binding>,
+    pub(crate) binding: Share<Binding>,
     pub(crate) codec: Codec<T>,
 }
 
@@ -51,7 +51,7 @@ impl<T: LocalValue> Cache<T> {
             local: codec.erased.wire.is_none().then_some(true),
             ..CacheConfig::new()
         };
-        let binding = Arc::new(Binding::inheriting(manager.namespace(name), name, &config, &[]));
+        let binding = Share::new(Binding::inheriting(manager.namespace(name), name, &config, &[]));
         Self { manager, name: name.into(), config, tags: None, binding, codec }
     }
 
@@ -64,7 +64,7 @@ impl<T: LocalValue> Cache<T> {
     fn rebind(mut self) -> Self {
         let stated: &[_] = if self.tags.is_some() { &["tags"] } else { &[] };
         let cache = self.binding.cache.clone();
-        self.binding = Arc::new(Binding::inheriting(cache, &self.name, &self.config, stated));
+        self.binding = Share::new(Binding::inheriting(cache, &self.name, &self.config, stated));
         self
     }
 

@@ -2,12 +2,13 @@
 
 use crate::key::Key;
 use crate::slot::{Slot, Tier};
+use crate::stats::Event;
 use crate::store::{Change, Token};
 use crate::{CHUNK, background};
 use foldhash::HashMap;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
-use std::sync::Arc;
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
@@ -18,7 +19,6 @@ pub(crate) struct Hold {
     lock_ttl: Duration,
     /// What dropping does to the lease. `None` once it has ended, or if it is another caller's.
     on_drop: Option<Change>,
-    _counted: Arc<()>,
 }
 
 impl Hold {
@@ -30,7 +30,8 @@ impl Hold {
 
     /// Another caller's lease. Either of us may store under it, and only its owner gives it up.
     pub(crate) fn borrowed(slot: Slot, token: Token, lock_ttl: Duration) -> Self {
-        Self { _counted: slot.cache.holds.clone(), slot, token, lock_ttl, on_drop: None }
+        slot.count(Event::Held);
+        Self { slot, token, lock_ttl, on_drop: None }
     }
 
     pub(crate) fn is_owned(&self) -> bool {
@@ -48,8 +49,7 @@ impl Hold {
 
     /// Ends the lease with `change`. False if it was lost, or the store did not confirm.
     pub(crate) async fn finish(mut self, change: Change) -> bool {
-        let result =
-            self.slot.call(|store, address| store.update(address, self.token, change)).await;
+        let result = self.slot.update(self.token, change).await;
         if result.is_ok() {
             self.on_drop = None;
         }
@@ -59,22 +59,33 @@ impl Hold {
     /// False if the lease is lost.
     async fn renew(&self) -> bool {
         let renew = Change::Renew(self.slot.now().after(self.lock_ttl));
-        self.slot
-            .call(|store, address| store.update(address, self.token, renew))
-            .await
-            .unwrap_or(true)
+        self.slot.update(self.token, renew).await.unwrap_or(true)
     }
 }
 
 /// Runs `body`, renewing `holds` for as long as it takes. One that never waits sets no timer.
-pub(crate) async fn renewing<F: Future>(mut holds: Vec<&Hold>, body: F) -> F::Output {
-    let renewals = async {
+pub(crate) async fn renewing<'a, F: Future>(
+    holds: impl Fn() -> Vec<&'a Hold>,
+    body: F,
+) -> F::Output {
+    let (mut body, mut renewals) = (pin!(body), None);
+    std::future::poll_fn(move |cx| {
+        let output = body.as_mut().poll(cx);
+        if output.is_pending() {
+            let _ = renewals.get_or_insert_with(|| renew_all(holds())).as_mut().poll(cx);
+        }
+        output
+    })
+    .await
+}
+
+/// Never resolves.
+fn renew_all(mut holds: Vec<&Hold>) -> BoxFuture<'_, ()> {
+    Box::pin(async move {
         let mut last = None;
         while let Some(shortest) = holds.iter().min_by_key(|hold| hold.lock_ttl) {
-            let (clock, period) = (
-                shortest.slot.cache.clock(),
-                (shortest.lock_ttl / 3).max(Duration::from_millis(1)),
-            );
+            let clock = shortest.slot.cache.clock();
+            let period = (shortest.lock_ttl / 3).max(Duration::from_millis(1));
             // From the last renewal's start, so that a slow one does not delay the next.
             clock.sleep_until(last.unwrap_or_else(|| clock.now()).after(period)).await;
             last = Some(clock.now());
@@ -86,18 +97,20 @@ pub(crate) async fn renewing<F: Future>(mut holds: Vec<&Hold>, body: F) -> F::Ou
             holds.retain(|_| kept.next() == Some(true));
         }
         std::future::pending().await
-    };
-    tokio::select! {
-        biased;
-        output = body => output,
-        output = renewals => output,
-    }
+    })
 }
 
 /// Ends the lease without waiting. A failed body's caller could not wait anyway: holding its
 /// `Err` across an `await` would make the function's future `!Send` for errors that are.
 impl Drop for Hold {
     fn drop(&mut self) {
+        self.release();
+        self.slot.count(Event::Released);
+    }
+}
+
+impl Hold {
+    fn release(&mut self) {
         let Some(change) = self.on_drop.take() else { return };
         let (slot, token) = (self.slot.clone(), self.token);
         if slot.tier == Tier::Memory {
@@ -109,7 +122,7 @@ impl Drop for Hold {
             // A failed batch may give up thousands at once, more than fit in one deadline.
             static TURNS: Semaphore = Semaphore::const_new(CHUNK);
             let _turn = TURNS.acquire().await;
-            let _ = slot.call(|store, address| store.update(address, token, change)).await;
+            let _ = slot.update(token, change).await;
             slot.cache.releases.end(&slot.address.key, under_way);
         });
     }

@@ -52,6 +52,7 @@ mod read;
 mod schedule;
 mod scopes;
 mod settings;
+mod share;
 mod shared;
 mod site;
 mod slot;

@@ -10,6 +10,7 @@ use crate::handle::Cache;
 use crate::key::escape_name;
 use crate::namespace::{Common, Namespace};
 use crate::observe::Vitals;
+use crate::share::Share;
 use crate::shared::StoreStatus;
 use crate::site::{self, Site};
 use crate::stats::CacheStats;
@@ -59,14 +60,14 @@ pub struct CacheManager(pub(crate) Arc<Caches>);
 pub(crate) struct Caches {
     pub(crate) common: Arc<Common>,
     named: HashMap<String, CacheConfig>,
-    pub(crate) by_name: RwLock<HashMap<SmolStr, Arc<Namespace>>>,
+    pub(crate) by_name: RwLock<HashMap<SmolStr, Share<Namespace>>>,
     bindings: Bindings,
     pub(crate) vitals: Vitals,
 }
 
 /// Bindings by site index. Sites in libraries that are loaded later spill into `more`.
 struct Bindings {
-    slots: Box<[OnceCell<Arc<Binding>>]>,
+    slots: Box<[OnceCell<Share<Binding>>]>,
     more: OnceCell<Box<Bindings>>,
 }
 
@@ -76,12 +77,12 @@ impl Bindings {
     }
 
     #[inline]
-    fn slot(&self, index: usize) -> &OnceCell<Arc<Binding>> {
+    fn slot(&self, index: usize) -> &OnceCell<Share<Binding>> {
         self.slots.get(index).unwrap_or_else(|| self.spilled(index))
     }
 
     #[cold]
-    fn spilled(&self, index: usize) -> &OnceCell<Arc<Binding>> {
+    fn spilled(&self, index: usize) -> &OnceCell<Share<Binding>> {
         self.more.get_or_init(|| Box::new(Self::new())).slot(index - self.slots.len())
     }
 }
@@ -208,23 +209,23 @@ impl CacheManager {
         &self,
         site: &Site,
         instance: Option<fn() -> &'static str>,
-    ) -> &Arc<Binding> {
+    ) -> &Share<Binding> {
         self.0.bindings.slot(site.index()).get_or_init(|| self.bind(site, instance))
     }
 
     #[cold]
-    fn bind(&self, site: &Site, instance: Option<fn() -> &'static str>) -> Arc<Binding> {
-        Arc::new(Binding::of_site(self.namespace(site.namespace()), site, instance))
+    fn bind(&self, site: &Site, instance: Option<fn() -> &'static str>) -> Share<Binding> {
+        Share::new(Binding::of_site(self.namespace(site.namespace()), site, instance))
     }
 
-    pub(crate) fn namespace(&self, name: &str) -> Arc<Namespace> {
+    pub(crate) fn namespace(&self, name: &str) -> Share<Namespace> {
         let escaped = escape_name(name);
         if let Some(cache) = self.0.by_name.read().get(&escaped) {
             return cache.clone();
         }
         let create = |is_listed| {
             let named = self.0.named.get(name).cloned().unwrap_or_default();
-            Arc::new(Namespace::new(escaped.clone(), named, self.0.common.clone(), is_listed))
+            Share::new(Namespace::new(escaped.clone(), named, self.0.common.clone(), is_listed))
         };
         let is_declared = self.0.named.contains_key(name) || !site::readers(name).is_empty();
         let mut by_name = self.0.by_name.write();

@@ -66,8 +66,6 @@ pub(crate) struct Namespace {
     pub(crate) counters: Counters,
     pub(crate) defect_logs: Throttle,
     pub(crate) flights: Flights,
-    /// Each lease held here has a clone, which counts them.
-    pub(crate) holds: Arc<()>,
     pub(crate) releases: Releases,
     pub(crate) refreshes: Arc<Semaphore>,
     loads: LoadLimit,
@@ -99,7 +97,6 @@ impl Namespace {
             counters: Counters::default(),
             defect_logs: Throttle::default(),
             flights: Flights::default(),
-            holds: Arc::default(),
             releases: Releases::default(),
             refreshes: Arc::new(Semaphore::new(policy.max_refreshes as usize)),
             absent_writes: Bucket::new(config.max_absent_rate.unwrap_or(1000)),
@@ -133,7 +130,7 @@ impl Namespace {
 
     pub(crate) fn stats(&self) -> CacheStats {
         let (entries, leases) = self.memory.size();
-        let held = Arc::strong_count(&self.holds) - 1 + self.releases.len();
+        let held = self.counters.holds() as usize + self.releases.len();
         let pending = self.shared.as_ref().map_or(0, |shared| shared.backlog.len_of(&self.name));
         CacheStats {
             local_entries: entries as u64,

@@ -98,7 +98,12 @@ impl Lifetimes {
 
     /// The life of an entry written at `now`; `None` if it is too short to store.
     /// `chance`, from 0 to 1, picks the jitter.
-    pub(crate) fn life(&self, now: Timestamp, absent: bool, chance: f64) -> Option<Life> {
+    pub(crate) fn life(
+        &self,
+        now: Timestamp,
+        absent: bool,
+        chance: impl FnOnce() -> f64,
+    ) -> Option<Life> {
         let base = match (absent, self.ttl) {
             (false, Span::Forever) => return Some(Life::until(Timestamp::NEVER)),
             (false, Span::For(ttl)) => ttl,
@@ -113,8 +118,8 @@ impl Lifetimes {
             (Some(Jitter::Upto(most)), Span::For(ttl)) => most.div_duration_f64(ttl),
             _ => 0.0,
         };
-        let jitter = Duration::try_from_secs_f64(base.as_secs_f64() * share * chance);
-        let fresh_until = now.after(base.saturating_add(jitter.unwrap_or_default()));
+        let jitter = if share > 0.0 { base.as_secs_f64() * share * chance() * 1e3 } else { 0.0 };
+        let fresh_until = now.after(base.saturating_add(Duration::from_millis(jitter as u64)));
         let expires_at = if absent { fresh_until } else { self.stale_limit(fresh_until) };
         Some(Life { fresh_until, expires_at })
     }
@@ -134,7 +139,7 @@ mod tests {
     use super::*;
 
     fn fresh_for(config: CacheConfig, absent: bool, chance: f64) -> Option<Duration> {
-        let life = Policy::new(&config).lifetimes.life(Timestamp(0), absent, chance)?;
+        let life = Policy::new(&config).lifetimes.life(Timestamp(0), absent, || chance)?;
         Some(life.fresh_until.since(Timestamp(0)))
     }
 

@@ -6,6 +6,7 @@ use crate::key::Key;
 use crate::limit::{Rate, RateLimiter};
 use crate::manager::CacheManager;
 use crate::namespace::Namespace;
+use crate::share::Share;
 use futures_util::FutureExt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -35,7 +36,7 @@ impl Scheduled {
     /// `round` gives the number of keys that failed, or `None` if it failed as a whole.
     pub(crate) fn start<F>(
         manager: &CacheManager,
-        name: Arc<Namespace>,
+        name: Share<Namespace>,
         job: &'static str,
         interval: Duration,
         round: impl Fn() -> F + Send + 'static,

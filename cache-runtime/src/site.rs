@@ -5,9 +5,9 @@ use crate::CacheManager;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::Context;
+use crate::share::Share;
 use once_cell::sync::{Lazy, OnceCell};
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// One attribute on one function, for one cache.
@@ -21,7 +21,7 @@ pub struct Site {
     marker_name: fn() -> &'static str,
     index: OnceCell<usize>,
     /// The binding on the process's own manager, kept here to shorten the usual hit.
-    global: OnceCell<Arc<Binding>>,
+    global: OnceCell<Share<Binding>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,8 +114,11 @@ impl Site {
     }
 
     #[cold]
-    fn bind_globally(&self, instance: Option<fn() -> &'static str>) -> &Arc<Binding> {
-        self.global.get_or_init(|| CacheManager::global().binding(self, instance).clone())
+    fn bind_globally(&self, instance: Option<fn() -> &'static str>) -> &Share<Binding> {
+        self.global.get_or_init(|| {
+            let cache = CacheManager::global().namespace(self.namespace()).leak();
+            Share::new(Binding::of_site(cache, self, instance)).leak()
+        })
     }
 
     pub(crate) fn namespace(&self) -> &'static str {
@@ -162,7 +165,7 @@ impl<'a> Target<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn bind<'b>(self, context: &'b Context) -> &'b Arc<Binding>
+    pub(crate) fn bind<'b>(self, context: &'b Context) -> &'b Share<Binding>
     where
         'a: 'b,
     {

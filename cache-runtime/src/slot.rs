@@ -2,9 +2,10 @@
 
 use crate::clock::Timestamp;
 use crate::namespace::Namespace;
+use crate::share::Share;
 use crate::shared::Shared;
 use crate::stats::Event;
-use crate::store::{Address, Services, Store, StoreError, StoreFuture};
+use crate::store::{Address, Change, Services, Store, StoreError, StoreFuture, Token};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -15,7 +16,7 @@ pub(crate) enum Tier {
 
 #[derive(Clone)]
 pub(crate) struct Slot {
-    pub(crate) cache: Arc<Namespace>,
+    pub(crate) cache: Share<Namespace>,
     pub(crate) address: Address,
     pub(crate) tier: Tier,
 }
@@ -53,7 +54,10 @@ impl Slot {
     }
 
     pub(crate) fn now(&self) -> Timestamp {
-        self.store().now()
+        match self.cache.shared_on(self.tier) {
+            Some(shared) => shared.store.now(),
+            None => self.cache.clock().now(),
+        }
     }
 
     pub(crate) fn call<'a, T>(
@@ -61,6 +65,15 @@ impl Slot {
         operation: impl FnOnce(&'a dyn Store, &'a Address) -> StoreFuture<'a, T>,
     ) -> impl Future<Output = Result<T, StoreError>> {
         self.cache.call(self.tier, |store| operation(store, &self.address))
+    }
+
+    /// [`Store::update`].
+    #[inline]
+    pub(crate) async fn update(&self, token: Token, change: Change) -> Result<bool, StoreError> {
+        match self.tier {
+            Tier::Memory => Ok(self.cache.memory.apply(&self.address.key, token, change)),
+            Tier::Shared => self.call(|store, address| store.update(address, token, change)).await,
+        }
     }
 
     pub(crate) fn count(&self, event: Event) {

@@ -25,6 +25,9 @@ macro_rules! counts {
         #[derive(Clone, Copy)]
         pub(crate) enum Event {
             $($event,)*
+            /// A lease began to be held here, and one ceased to be.
+            Held,
+            Released,
         }
 
         const EVENTS: usize = [$(Event::$event),*].len();
@@ -99,7 +102,7 @@ impl CacheStats {
 }
 
 #[derive(Default)]
-pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS]>>);
+pub(crate) struct Counters(ThreadLocal<CachePadded<[AtomicU64; EVENTS + 2]>>);
 
 impl Counters {
     #[inline(always)]
@@ -115,8 +118,14 @@ impl Counters {
     }
 
     #[cold]
-    fn add_thread(&self) -> &CachePadded<[AtomicU64; EVENTS]> {
+    fn add_thread(&self) -> &CachePadded<[AtomicU64; EVENTS + 2]> {
         self.0.get_or_default()
+    }
+
+    /// How many leases are held now.
+    pub(crate) fn holds(&self) -> u64 {
+        let released = self.total(Event::Released);
+        self.total(Event::Held).saturating_sub(released)
     }
 
     fn total(&self, event: Event) -> u64 {

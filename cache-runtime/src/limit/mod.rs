@@ -14,13 +14,13 @@ use crate::context::Context;
 use crate::key::{CacheKey, Key};
 use crate::manager::CacheManager;
 use crate::namespace::Namespace;
+use crate::share::Share;
 use crate::site::Target;
 use crate::slot::Tier;
 use crate::stats::Event;
 use crate::store::StoreError;
 use futures_util::future::BoxFuture;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ impl std::error::Error for RateLimited {}
 /// ```
 #[derive(Clone)]
 pub struct RateLimiter {
-    pub(crate) counts: Arc<Namespace>,
+    pub(crate) counts: Share<Namespace>,
     pub(crate) rate: Rate,
 }
 

@@ -55,9 +55,10 @@ impl<T: LocalValue> Cache<T> {
     /// # Errors
     /// Fails if the store does, or if the key cannot be serialized.
     pub async fn inspect(&self, key: impl CacheKey) -> Result<EntryInfo, StoreError> {
-        let access = KeyBuffer::new().encode(&key).zip(self.tag_keys()).map(|(key, tags)| {
-            Access::new(self.binding.clone(), self.codec.erased, key.key.to_key(), key.kind, tags)
-        });
+        let access = KeyBuffer::new()
+            .encode(&key)
+            .zip(self.tag_keys())
+            .map(|(key, tags)| Access::new(&self.binding, self.codec.erased, key, tags));
         let access =
             access.ok_or_else(|| StoreError::refused("the key or a tag failed to serialize"))?;
         let view = access.look().await?;

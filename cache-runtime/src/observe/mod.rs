@@ -13,7 +13,7 @@ use crate::namespace::Namespace;
 use crate::stats::Event;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use tracing::Instrument;
+use tracing::Span;
 
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 
@@ -51,15 +51,32 @@ impl Drop for ReadTimer<'_> {
     }
 }
 
-/// Runs a body in its span, and counts its time.
-pub(crate) async fn timed_load<F: Future>(cache: &Namespace, body: F) -> F::Output {
-    let started = cache.clock().now();
+/// Times a body for the first of its caches, if it has one.
+pub(crate) struct LoadTimer<'a> {
+    started: Option<(&'a Namespace, Timestamp)>,
     #[cfg(feature = "metrics")]
-    let exactly = std::time::Instant::now();
-    let output = body.instrument(tracing::debug_span!("cache.load", cache = %cache.name)).await;
-    cache.counters.add(Event::LoadMillis, cache.clock().now().0.saturating_sub(started.0));
-    #[cfg(feature = "metrics")]
-    ::metrics::histogram!("cache_load_duration_seconds", "cache" => cache.title())
-        .record(exactly.elapsed());
-    output
+    exactly: std::time::Instant,
+}
+
+impl<'a> LoadTimer<'a> {
+    pub(crate) fn start(cache: Option<&'a Namespace>) -> Self {
+        Self {
+            started: cache.map(|cache| (cache, cache.clock().now())),
+            #[cfg(feature = "metrics")]
+            exactly: std::time::Instant::now(),
+        }
+    }
+
+    pub(crate) fn span(&self) -> Span {
+        let Some((cache, _)) = self.started else { return Span::none() };
+        tracing::debug_span!("cache.load", cache = %cache.name)
+    }
+
+    pub(crate) fn stop(self) {
+        let Some((cache, started)) = self.started else { return };
+        cache.counters.add(Event::LoadMillis, cache.clock().now().0.saturating_sub(started.0));
+        #[cfg(feature = "metrics")]
+        ::metrics::histogram!("cache_load_duration_seconds", "cache" => cache.title())
+            .record(self.exactly.elapsed());
+    }
 }

@@ -188,11 +188,10 @@ impl Batch {
     pub(super) fn fill(&mut self, answers: Vec<Answer>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             let filling = self.lookup.filling();
-            for (reads, answers) in self.lookup.reads.chunks_mut(CHUNK).zip(answers.chunks(CHUNK)) {
-                join_all(
-                    reads.iter_mut().zip(answers).map(|(read, answer)| filling.apply(read, answer)),
-                )
-                .await;
+            let mut answers = answers.into_iter();
+            for reads in self.lookup.reads.chunks_mut(CHUNK) {
+                let pairs = reads.iter_mut().zip(&mut answers);
+                join_all(pairs.map(|(read, answer)| filling.apply(read, answer))).await;
             }
         })
     }

@@ -6,14 +6,17 @@ use crate::clock::Timestamp;
 use crate::context::{Context, Load, Mode};
 use crate::hold::Hold;
 use crate::limit::LoadLimit;
-use crate::observe::timed_load;
+use crate::observe::LoadTimer;
+use crate::slot::Tier;
 use crate::stats::Event;
 use crate::value::Answer;
 use crate::{hold, write};
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use tokio::sync::OwnedSemaphorePermit;
+use tracing::Instrument;
 
 pub(super) struct Lookup {
     pub(super) reads: SmallVec<[Read; 1]>,
@@ -43,12 +46,32 @@ pub(super) enum Verdict {
 }
 
 impl Lookup {
+    #[inline]
     pub(super) fn new(context: Context, options: Options) -> Self {
         Self { reads: SmallVec::new(), context, options, permits: None, load: None, started: None }
     }
 
+    pub(super) async fn decide(&mut self, can_detach: bool) -> Verdict {
+        if self.leases_at_once() { Verdict::Run } else { self.deliberate(can_detach).await }
+    }
+
+    /// The usual miss in the process: one cache, nothing there, and no filter or limit to pass.
+    fn leases_at_once(&mut self) -> bool {
+        let [read] = &mut self.reads[..] else { return false };
+        let is_open = self.context.reads_normally()
+            && read.access.slot.tier == Tier::Memory
+            && !read.asks_filter(&self.context)
+            && read.load_limit().is_none();
+        let is_leased = is_open && read.take_vacant_lease();
+        if is_leased {
+            read.access.slot.count(Event::Miss);
+            self.permits = Some(Vec::new());
+        }
+        is_leased
+    }
+
     /// Boxed, so that this code is compiled once and callers' futures stay small.
-    pub(super) fn decide(&mut self, can_detach: bool) -> BoxFuture<'_, Verdict> {
+    fn deliberate(&mut self, can_detach: bool) -> BoxFuture<'_, Verdict> {
         Box::pin(async move {
             let verdict = if self.context.reads_normally() {
                 self.find(can_detach && !self.options.must_run).await
@@ -198,12 +221,18 @@ impl Lookup {
         self.reads.iter().filter_map(|read| read.hold.as_ref()).collect()
     }
 
-    async fn queue(&self) -> Vec<OwnedSemaphorePermit> {
-        let mut permits = Vec::new();
-        for limit in self.limits() {
-            permits.extend(limit.enter().await);
-        }
-        permits
+    /// Waits for room under `max_loads`.
+    fn queue(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let enter_all = async {
+                let mut permits = Vec::new();
+                for limit in self.limits() {
+                    permits.extend(limit.enter().await);
+                }
+                permits
+            };
+            self.permits = Some(hold::renewing(|| self.holds(), enter_all).await);
+        })
     }
 
     /// Passes `max_loads`, unless the call is shed, or is answered by a load that went ahead of it.
@@ -214,7 +243,7 @@ impl Lookup {
         } else if self.may_shed() {
             return self.shed();
         }
-        self.permits = Some(hold::renewing(self.holds(), self.queue()).await);
+        self.queue().await;
         let may_join = self.context.reads_normally() && !self.options.must_run;
         for read in self
             .reads
@@ -230,25 +259,32 @@ impl Lookup {
     }
 
     /// Runs the body under the leases, once `max_loads` has room for it.
-    pub(super) fn load<F: Future>(&mut self, body: F) -> impl Future<Output = F::Output> {
-        let (mut context, permits) = (self.context.clone(), self.permits.take());
-        context.permit = context.permit.max(self.limits().last().map(|limit| limit.rank));
-        self.load =
-            Some(context.begin_load(
-                self.reads.iter().map(|read| read.access.slot.address.clone()).collect(),
-            ));
-        let this = &*self;
-        Box::pin(hold::renewing(this.holds(), async move {
-            let _permits = match permits {
-                Some(permits) => permits,
-                None => Box::pin(this.queue()).await,
-            };
-            this.reads.iter().for_each(|read| read.access.slot.count(Event::Load));
-            match this.reads.first() {
-                Some(read) => timed_load(&read.access.slot.cache, context.enter(body)).await,
-                None => context.enter(body).await,
-            }
-        }))
+    pub(super) async fn load<F: Future>(&mut self, body: F) -> F::Output {
+        if self.permits.is_none() {
+            self.queue().await;
+        }
+        let _permits = self.permits.take();
+        let (context, timer) = (self.begin_load(), self.time_load());
+        let body = context.enter(body).instrument(timer.span());
+        let output = hold::renewing(|| self.holds(), body).await;
+        timer.stop();
+        output
+    }
+
+    /// Gives the body's context.
+    fn begin_load(&mut self) -> Context {
+        let mut context = self.context.clone();
+        let ranks = self.reads.iter().filter_map(Read::load_limit).map(|limit| limit.rank);
+        context.permit = context.permit.max(ranks.max());
+        let slots = self.reads.iter().map(|read| &read.access.slot);
+        let addresses =
+            slots.inspect(|slot| slot.count(Event::Load)).map(|slot| slot.address.clone());
+        self.load = Some(context.begin_load(addresses.collect()));
+        context
+    }
+
+    fn time_load(&self) -> LoadTimer<'_> {
+        LoadTimer::start(self.reads.first().map(|read| &*read.access.slot.cache))
     }
 
     /// Ends the leases after `Err`, and gives an old value to return in its place, if there is one.
@@ -262,13 +298,21 @@ impl Lookup {
         }
     }
 
-    pub(super) fn fill<'a>(&'a mut self, answer: &'a Answer) -> BoxFuture<'a, ()> {
-        Box::pin(async move {
-            let filling = self.filling();
-            for read in &mut self.reads {
-                filling.apply(read, answer).await;
-            }
-        })
+    pub(super) fn fill(&mut self, answer: Answer) -> OptionFuture<BoxFuture<'_, ()>> {
+        let filling = self.filling();
+        let is_local = |read: &Read| read.access.slot.tier == Tier::Memory;
+        if !filling.is_reload && self.reads.iter().all(is_local) {
+            self.fill_each(filling, answer).now_or_never().expect("memory never waits");
+            return None.into();
+        }
+        Some(self.fill_each(filling, answer).boxed()).into()
+    }
+
+    async fn fill_each(&mut self, filling: Filling, answer: Answer) {
+        let answers = std::iter::repeat_n(answer, self.reads.len());
+        for (read, answer) in self.reads.iter_mut().zip(answers) {
+            filling.apply(read, answer).await;
+        }
     }
 
     pub(super) fn filling(&self) -> Filling {
@@ -295,7 +339,7 @@ pub(super) struct Filling {
 }
 
 impl Filling {
-    pub(super) async fn apply(self, read: &mut Read, answer: &Answer) {
+    pub(super) async fn apply(self, read: &mut Read, answer: Answer) {
         read.is_makeshift = self.is_makeshift;
         if self.is_reload {
             let entry = read.entry(answer);

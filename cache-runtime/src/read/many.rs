@@ -9,13 +9,13 @@ use crate::context::{Context, Mode};
 use crate::key::{CacheKey, KeyBuffer, KeyList};
 use crate::observe::ReadTimer;
 use crate::outcome::{Returns, Shape};
+use crate::share::Share;
 use crate::site::Target;
 use crate::stats::Event;
 use crate::value::Codec;
 use foldhash::HashSet;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
 
 /// A return type from which a batch is cached: `HashMap<K, T>` or `Result<HashMap<K, T>, E>`.
 #[diagnostic::on_unimplemented(
@@ -76,7 +76,7 @@ impl<K: Clone + Eq + Hash, T, S: BuildHasher + Default, E> BatchOutcome
 
 /// A `#[cacheable_many]`'s part in one call. Its output `R` holds a `HashMap<K, T, S>`.
 pub struct Many<R, K, T, S> {
-    binding: Arc<Binding>,
+    binding: Share<Binding>,
     codec: Codec<T>,
     tags: KeyList,
     computed: CacheConfig,
@@ -115,7 +115,7 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
 
     pub(crate) fn bound(
         shape: BatchShape<R, K, T, S>,
-        binding: Arc<Binding>,
+        binding: Share<Binding>,
         codec: Codec<T>,
     ) -> Self {
         let context = Context::current();
@@ -172,13 +172,7 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
             self.found.extend(hit.map(|value| (element.clone(), value)));
         } else if self.listed.insert(element.clone()) {
             if let Some((key, tags)) = encoded {
-                let access = Access::new(
-                    self.binding.clone(),
-                    self.codec.erased,
-                    key.key.to_key(),
-                    key.kind,
-                    tags,
-                );
+                let access = Access::new(&self.binding, self.codec.erased, key, tags);
                 let mut read = Read::new(None, access, true, context);
                 read.configure(&self.computed);
                 self.reads.push((read, self.missing.len()));

@@ -17,6 +17,7 @@ use crate::binding::Binding;
 use crate::context::{Context, Mode};
 use crate::key::{CacheKey, Encoded, Key, KeyBuffer, KeyList};
 use crate::outcome::{Outcome, Shape};
+use crate::share::Share;
 use crate::site::{Site, Target};
 use crate::value::{Answer, Codec};
 use lookup::{Lookup, Options, Verdict};
@@ -24,7 +25,6 @@ use refresh::Refresh;
 use single::Read;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
-use std::sync::Arc;
 
 /// The `#[cacheable]` attributes' part in one call.
 pub struct Reads<R, T> {
@@ -112,7 +112,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     pub(crate) fn peek_in<K: CacheKey + ?Sized>(
         &mut self,
         context: &Context,
-        binding: &Arc<Binding>,
+        binding: &Share<Binding>,
         site: Option<&'static Site>,
         codec: Codec<T>,
         key: &K,
@@ -143,7 +143,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     fn enlist(
         &mut self,
         context: &Context,
-        binding: &Arc<Binding>,
+        binding: &Share<Binding>,
         site: Option<&'static Site>,
         codec: Codec<T>,
         key: Encoded<'_>,
@@ -155,8 +155,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
                 lookup.started = Some(binding.cache.clock().now());
                 Box::new(Slow { lookup, codec, verdict: None })
             });
-            let access =
-                Access::new(binding.clone(), codec.erased, key.key.to_key(), key.kind, tags);
+            let access = Access::new(binding, codec.erased, key, tags);
             slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL, context));
         }
     }
@@ -234,7 +233,7 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     pub async fn finish(self, success: R::Success) -> R {
         if let Some(mut slow) = self.slow {
             let answer = slow.codec.answer(R::value(&success));
-            slow.lookup.fill(&answer).await;
+            slow.lookup.fill(answer).await;
         }
         R::succeed(success)
     }

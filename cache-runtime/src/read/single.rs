@@ -1,6 +1,6 @@
 //! The read path for one key of one cache: find it, else earn the right to load it, then store it.
 
-use super::flight::{Duty, Flight, Turn};
+use super::flight::{Duty, Flight, Lead, Turn};
 use crate::access::{Access, Basis, View};
 use crate::clock::Timestamp;
 use crate::config::CacheConfig;
@@ -39,6 +39,7 @@ pub struct Read {
     /// Whether the body that gave the answer had been given a makeshift one.
     pub(super) is_makeshift: bool,
     defect: Option<Event>,
+    lead: Lead,
     duties: Vec<Duty>,
     /// The load that a look saw, kept while a batch waits for another key.
     awaited: Option<Arc<Flight>>,
@@ -80,6 +81,7 @@ impl Read {
         self.lifetimes = self.lifetimes.with(computed, &self.access.slot.cache.named);
     }
 
+    #[inline]
     pub(super) fn new(
         site: Option<&'static Site>,
         access: Access,
@@ -98,6 +100,7 @@ impl Read {
             fence: None,
             is_makeshift: false,
             defect: None,
+            lead: Lead::NONE,
             duties: Vec::new(),
             awaited: None,
             waited_in_vain: false,
@@ -240,18 +243,33 @@ impl Read {
     /// Gives the lease up, and with it the duty to those who wait.
     pub(super) fn release(&mut self) {
         self.hold = None;
+        self.lead.close();
         self.duties.clear();
     }
 
     pub(super) async fn take_lease(&mut self) -> bool {
         let keep = self.seen.entry.as_ref().map(|(life, _)| *life);
         match self.access.lease(std::mem::take(&mut self.seen.basis), keep, Purpose::Load).await {
-            Ok(hold) => self.hold = hold,
-            Err(_) => self.degrade(),
+            Ok(hold) => self.begin_holding(hold),
+            Err(_) => {
+                self.degrade();
+                false
+            }
         }
-        if let Some(hold) = self.hold.as_ref().filter(|_| self.access.binding.policy.sync) {
-            self.duties.push(Flight::lead(&self.access.slot, hold.token));
+    }
+
+    /// [`take_lease`](Self::take_lease) for the usual miss in the process, which needs no look.
+    #[inline]
+    pub(super) fn take_vacant_lease(&mut self) -> bool {
+        self.begin_holding(self.access.lease_vacant())
+    }
+
+    #[inline]
+    fn begin_holding(&mut self, hold: Option<Hold>) -> bool {
+        if let Some(hold) = hold.as_ref().filter(|_| self.access.binding.policy.sync) {
+            self.lead = Lead::begin(&self.access.slot, hold.token);
         }
+        self.hold = hold;
         self.hold.is_some()
     }
 
@@ -323,7 +341,8 @@ impl Read {
     }
 
     fn deliver(&mut self, answer: &Answer) {
-        self.duties.drain(..).for_each(|duty| duty.deliver(answer, self.is_makeshift));
+        let duties = self.duties.drain(..).chain(self.lead.close());
+        duties.for_each(|duty| duty.deliver(answer, self.is_makeshift));
     }
 
     pub(super) fn may_store(&self) -> bool {
@@ -331,13 +350,18 @@ impl Read {
     }
 
     /// What is built on a makeshift answer is kept only as an outage's own copy.
-    pub(super) fn entry(&self, answer: &Answer) -> Option<Entry> {
+    pub(super) fn entry(&self, answer: Answer) -> Option<Entry> {
         let may_store = self.may_store() && (!self.is_makeshift || self.access.is_degraded());
         may_store.then(|| self.access.entry(answer, &self.lifetimes)).flatten()
     }
 
     /// Stores what the body gave, and hands it to this process's waiters whether or not it is stored.
-    pub(super) async fn fill(&mut self, answer: &Answer) {
+    pub(super) async fn fill(&mut self, answer: Answer) {
+        // Memory stores at once, so no waiter is to come. With none, it takes the value uncopied.
+        if self.access.slot.tier == Tier::Memory {
+            self.duties.extend(self.lead.close());
+        }
+        let for_waiters = (self.lead.is_open() || !self.duties.is_empty()).then(|| answer.clone());
         if let Some(hold) = self.hold.take() {
             match self.entry(answer) {
                 Some(entry) => _ = self.access.store(hold, entry, Change::Fill).await,
@@ -348,7 +372,9 @@ impl Read {
                 None => {}
             }
         }
-        self.deliver(answer);
+        if let Some(answer) = for_waiters {
+            self.deliver(&answer);
+        }
     }
 
     pub(super) fn fail(&mut self) {
@@ -358,6 +384,6 @@ impl Read {
         }
         self.pause_on_drop();
         self.hold = None;
-        self.duties.drain(..).for_each(Duty::fail);
+        self.duties.drain(..).chain(self.lead.close()).for_each(Duty::fail);
     }
 }

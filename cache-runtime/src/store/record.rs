@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 use std::fmt;
 
 /// Where one record lives.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub(crate) cache: SmolStr,
     pub(crate) key: Key,

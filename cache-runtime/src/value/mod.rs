@@ -45,7 +45,10 @@ pub(crate) type Answer = Option<Object>;
 /// The operations of one cached type, so that only the hit path is compiled per type.
 pub(crate) struct ValueType {
     pub(crate) id: TypeId,
-    pub(crate) name: fn() -> &'static str,
+    /// Of the type's name.
+    pub(crate) digest: fn() -> u64,
+    /// Given whether the function can return "absent": see [`hides_outcome`].
+    pub(crate) hides_outcome: fn(bool) -> bool,
     pub(crate) new_table: fn(&'static ValueType) -> Box<dyn AnyTable>,
     /// `None` for a type that never leaves the process.
     pub(crate) wire: Option<Wire>,
@@ -59,20 +62,26 @@ pub(crate) struct Wire {
 
 impl ValueType {
     const fn of<T: LocalValue>(wire: Option<Wire>) -> Self {
-        Self { id: TypeId::of::<T>(), name: type_name::<T>, new_table: Table::<T>::boxed, wire }
+        Self {
+            id: TypeId::of::<T>(),
+            digest: digest::<T>,
+            hides_outcome: hides_outcome::<T>,
+            new_table: Table::<T>::boxed,
+            wire,
+        }
     }
+}
 
-    pub(crate) fn digest(&self) -> u64 {
-        xxh3_64((self.name)().as_bytes())
-    }
+/// Generic, as is the next, so that the optimizer can work it out.
+fn digest<T>() -> u64 {
+    xxh3_64(type_name::<T>().as_bytes())
+}
 
-    /// Whether this is a `Result` or an `Option` that the function's signature did not show as
-    /// one. Storing it would cache errors, or keep absent entries for the whole `ttl`.
-    pub(crate) fn hides_outcome(&self, optional: bool) -> bool {
-        let name = (self.name)();
-        name.starts_with("core::result::Result<")
-            || (!optional && name.starts_with("core::option::Option<"))
-    }
+/// Whether this is a `Result` or an `Option` that the function's signature did not show as one.
+/// Storing it would cache errors, or keep absent entries for the whole `ttl`.
+fn hides_outcome<T>(optional: bool) -> bool {
+    type_name::<T>().starts_with("core::result::Result<")
+        || (!optional && type_name::<T>().starts_with("core::option::Option<"))
 }
 
 /// Digests what must match for an entry to be read: its type, key kind and version.

@@ -17,12 +17,12 @@ pub(crate) use transaction::Transaction;
 use crate::binding::Binding;
 use crate::context::Context;
 use crate::outcome::{Outcome, Shape};
+use crate::share::Share;
 use crate::site::{Site, Target};
 use crate::value::Codec;
 use pending::Pending;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
-use std::sync::Arc;
 
 /// The `#[cache_put]` and `#[cache_evict]` attributes' part in one call.
 pub struct Writes<R, T> {
@@ -57,7 +57,7 @@ impl<R: Outcome<T>, T> Writes<R, T> {
     pub(crate) fn add(
         &mut self,
         site: Option<&'static Site>,
-        binding: Arc<Binding>,
+        binding: Share<Binding>,
         put: Option<Codec<T>>,
     ) -> &mut Write {
         let write = self.pending.writes.push_mut(Write::evict(site, binding));

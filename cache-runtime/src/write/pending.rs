@@ -8,7 +8,9 @@ use crate::context::{Context, Load};
 use crate::hold;
 use crate::value::Answer;
 use foldhash::HashSet;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture};
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 pub(super) struct Pending {
@@ -37,46 +39,53 @@ impl Pending {
     }
 
     /// Evicts what goes before the body, and prepares the puts.
-    pub(super) fn begin(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(async {
-            if let Some(transaction) = &self.transaction {
-                self.writes.iter().for_each(|write| transaction.foresee(write));
-            }
-            let is_early = |write: &Write| write.moment == Moment::BeforeBody;
-            let early: Vec<_> = self
-                .writes
-                .iter()
-                .filter(|write| is_early(write))
-                .flat_map(Write::removals)
-                .collect();
-            self.stage = Stage::EvictingEarly;
-            removal::deliver(&early).await;
-            for write in self.writes.iter_mut().filter(|write| is_early(write)) {
-                let is_due_again = write.again_after.is_some() || self.transaction.is_some();
-                write.moment = Moment::AfterAnyResult;
-                if !is_due_again {
-                    // A rebuild that begins during the body would otherwise miss its row.
-                    write.reach = Reach::Filter;
-                    if write.binding.cache.filters().is_none() {
-                        write.moment = Moment::Never;
-                    }
+    pub(super) fn begin(&mut self) -> OptionFuture<BoxFuture<'_, ()>> {
+        if let Some(transaction) = &self.transaction {
+            self.writes.iter().for_each(|write| transaction.foresee(write));
+        }
+        if self.writes.iter().any(|write| write.is_early() || write.put.is_some()) {
+            return Some(self.prepare().boxed()).into();
+        }
+        self.stage = Stage::Running;
+        None.into()
+    }
+
+    async fn prepare(&mut self) {
+        let early = self.writes.iter().filter(|write| write.is_early());
+        let early: Vec<_> = early.flat_map(Write::removals).collect();
+        self.stage = Stage::EvictingEarly;
+        removal::deliver(&early).await;
+        for write in self.writes.iter_mut().filter(|write| write.is_early()) {
+            let is_due_again = write.again_after.is_some() || self.transaction.is_some();
+            write.moment = Moment::AfterAnyResult;
+            if !is_due_again {
+                // A rebuild that begins during the body would otherwise miss its row.
+                write.reach = Reach::Filter;
+                if write.binding.cache.filters().is_none() {
+                    write.moment = Moment::Never;
                 }
             }
-            for write in &mut self.writes {
-                write.prepare().await;
-            }
-            self.stage = Stage::Running;
-        })
+        }
+        for write in &mut self.writes {
+            write.prepare().await;
+        }
+        self.stage = Stage::Running;
     }
 
     /// Runs the body under the puts' leases. What it gives them to store is a load's result too.
     pub(super) fn run<F: Future>(&mut self, body: F) -> impl Future<Output = F::Output> {
         let mut context = Context { is_writing: true, ..Context::current() };
-        if self.writes.iter().any(|write| write.put.is_some()) {
-            self.load = Some(context.begin_load(HashSet::default()));
+        if self.has_put() {
+            self.load = Some(context.begin_load(SmallVec::new()));
         }
-        let holds = self.writes.iter().filter_map(|write| write.put.as_ref()?.hold.as_ref());
-        Box::pin(hold::renewing(holds.collect(), context.enter(body)))
+        let writes = &self.writes;
+        let holds =
+            || writes.iter().filter_map(|write| write.put.as_ref()?.hold.as_ref()).collect();
+        hold::renewing(holds, context.enter(body))
+    }
+
+    fn has_put(&self) -> bool {
+        self.writes.iter().any(|write| write.put.is_some())
     }
 
     /// The body returned `Err`: only `on_error` evictions are left to apply.
@@ -87,7 +96,7 @@ impl Pending {
     }
 
     /// Takes what the body gave, and applies the writes or leaves them to the transaction.
-    pub(super) fn finish(&mut self, answer: Option<Answer>) -> BoxFuture<'_, ()> {
+    pub(super) fn finish(&mut self, answer: Option<Answer>) -> OptionFuture<BoxFuture<'_, ()>> {
         self.writes.iter_mut().for_each(|write| write.learn(answer.as_ref()));
         self.writes.retain(|write| write.moment != Moment::Never);
         if self.load.as_ref().is_some_and(|load| load.is_makeshift()) {
@@ -96,7 +105,12 @@ impl Pending {
         if let Some(transaction) = &self.transaction {
             transaction.take(&mut self.writes);
         }
-        Box::pin(self.apply())
+        if self.has_put() || self.writes.iter().any(|write| write.binding.cache.shared.is_some()) {
+            return Some(self.apply().boxed()).into();
+        }
+        self.writes.iter().for_each(|write| write.removals().for_each(|one| one.finish_here()));
+        self.conclude();
+        None.into()
     }
 
     /// Stores the puts, then evicts in the order declared.
@@ -118,11 +132,20 @@ impl Pending {
         }
         removals.reverse();
         removal::deliver(&removals).await;
-        self.writes.drain(..).for_each(|write| write.schedule_repeat());
+        self.conclude();
+    }
+
+    fn conclude(&mut self) {
+        self.writes.iter().for_each(Write::schedule_repeat);
+        self.writes.clear();
     }
 }
 
 impl Write {
+    fn is_early(&self) -> bool {
+        self.moment == Moment::BeforeBody
+    }
+
     fn schedule_repeat(&self) {
         if let Some(delay) = self.again_after {
             self.removals().for_each(|removal| removal.repeat_after(delay));
@@ -132,9 +155,12 @@ impl Write {
 
 impl Drop for Pending {
     fn drop(&mut self) {
+        if self.writes.is_empty() {
+            return;
+        }
         self.writes.retain(|write| match self.stage {
             Stage::Declared => false,
-            Stage::EvictingEarly => write.moment == Moment::BeforeBody,
+            Stage::EvictingEarly => write.is_early(),
             Stage::Running | Stage::Applying => write.moment != Moment::Never,
         });
         for write in &mut self.writes {

@@ -27,7 +27,7 @@ pub(super) struct Put {
 impl Put {
     /// False if the answer was not stored.
     pub(super) async fn store(&mut self, access: &Access) -> bool {
-        let entry = self.answer.as_ref().and_then(|answer| access.entry(answer, &self.lifetimes));
+        let entry = self.answer.take().and_then(|answer| access.entry(answer, &self.lifetimes));
         let Some(entry) = entry else { return false };
         if let Some(before) = self.write_stamp {
             self.hold = seize(access).await;

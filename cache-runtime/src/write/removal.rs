@@ -2,6 +2,7 @@
 
 use crate::CHUNK;
 use crate::namespace::Namespace;
+use crate::share::Share;
 use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::{Eviction, Subject};
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 #[derive(Clone)]
 pub(super) struct Removal {
-    pub(super) cache: Arc<Namespace>,
+    pub(super) cache: Share<Namespace>,
     pub(super) subject: Subject,
     pub(super) reach: Reach,
 }
@@ -34,7 +35,7 @@ impl Removal {
 
     /// Equal for removals of the same thing on the same manager.
     pub(super) fn identity(&self) -> (usize, Subject) {
-        (Arc::as_ptr(&self.cache).addr(), self.subject.clone())
+        (self.cache.identity(), self.subject.clone())
     }
 
     pub(super) fn eviction(&self) -> Eviction {
@@ -53,7 +54,7 @@ impl Removal {
         }
     }
 
-    fn finish_here(&self) {
+    pub(super) fn finish_here(&self) {
         self.apply_here();
         if self.reach == Reach::Everywhere {
             self.cache.counters.count(Event::Eviction);

@@ -5,17 +5,17 @@ use super::removal::{Reach, Removal};
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
-use crate::key::{CacheKey, Key, KeyBuffer, KeyList};
+use crate::key::{CacheKey, Encoded, Key, KeyBuffer, KeyList};
+use crate::share::Share;
 use crate::site::Site;
 use crate::store::{Stamp, Subject};
 use crate::value::{Answer, ValueType};
-use std::sync::Arc;
 use std::time::Duration;
 
 /// One `#[cache_put]`'s or `#[cache_evict]`'s part in one call.
 pub struct Write {
     pub(super) site: Option<&'static Site>,
-    pub(super) binding: Arc<Binding>,
+    pub(super) binding: Share<Binding>,
     pub(super) moment: Moment,
     pub(super) put: Option<Put>,
     pub(super) named: Named,
@@ -129,7 +129,7 @@ impl Write {
         self
     }
 
-    pub(super) fn evict(site: Option<&'static Site>, binding: Arc<Binding>) -> Self {
+    pub(super) fn evict(site: Option<&'static Site>, binding: Share<Binding>) -> Self {
         Self {
             site,
             binding,
@@ -162,21 +162,21 @@ impl Write {
         });
     }
 
-    pub(super) fn removals(&self) -> impl Iterator<Item = Removal> + use<> {
-        let subjects = match &self.named {
-            Named::Key(key, _) => vec![Subject::Key(key.clone())],
-            Named::Several(subjects) => subjects.clone(),
-            Named::Unknown => vec![Subject::All],
+    pub(super) fn removals(&self) -> impl Iterator<Item = Removal> {
+        let (one, several) = match &self.named {
+            Named::Key(key, _) => (Some(Subject::Key(key.clone())), &[][..]),
+            Named::Several(subjects) => (None, &subjects[..]),
+            Named::Unknown => (Some(Subject::All), &[][..]),
         };
-        let (cache, reach) = (self.binding.cache.clone(), self.reach);
-        subjects.into_iter().map(move |subject| Removal { cache: cache.clone(), subject, reach })
+        let Self { binding, reach, .. } = self;
+        let subjects = one.into_iter().chain(several.iter().cloned());
+        subjects.map(|subject| Removal { cache: binding.cache.clone(), subject, reach: *reach })
     }
 
     fn access(&self) -> Option<Access> {
         let (Named::Key(key, kind), Some(put)) = (&self.named, &self.put) else { return None };
-        put.may_store.then(|| {
-            Access::new(self.binding.clone(), put.value_type, key.clone(), *kind, &put.tags)
-        })
+        let key = Encoded { key: key.borrowed(), kind: *kind };
+        put.may_store.then(|| Access::new(&self.binding, put.value_type, key, &put.tags))
     }
 
     /// Before the body: arranges for a put to notice any write that overtakes it.

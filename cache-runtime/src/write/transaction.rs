@@ -44,7 +44,8 @@ impl Log {
         }
         write.become_eviction();
         write.named = Named::all();
-        let is_same = |known: &Write| Arc::ptr_eq(&known.binding.cache, &write.binding.cache);
+        let is_same =
+            |known: &Write| known.binding.cache.identity() == write.binding.cache.identity();
         if !self.overflow.iter().any(is_same) {
             self.overflow.push(write);
         }

@@ -110,7 +110,11 @@ impl<T: 'static> Table<T> {
 
 impl<T: LocalValue> Table<T> {
     pub(crate) fn boxed(value_type: &'static ValueType) -> Box<dyn AnyTable> {
-        Box::new(Self { shards: Default::default(), value_type, type_digest: value_type.digest() })
+        Box::new(Self {
+            shards: Default::default(),
+            value_type,
+            type_digest: (value_type.digest)(),
+        })
     }
 }
 

@@ -33,7 +33,7 @@ impl Memory {
             let value_type = Codec::<Token>::local().erased;
             let payload = Payload(Content::Object(value_type, Some(Arc::new(stamp))));
             let entry = Entry { life: Life::until(keep_until), payload };
-            locked.insert(tag, value::format(value_type.digest(), 0, 0), entry, Some(1));
+            locked.insert(tag, value::format((value_type.digest)(), 0, 0), entry, Some(1));
         }
         stamp
     }
