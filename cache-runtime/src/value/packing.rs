@@ -71,10 +71,101 @@ impl Packing {
             None => decode(bytes, encoding),
             #[cfg(feature = "lz4")]
             Some("lz4") => {
-                let size: u64 = words.next()?.parse().ok().filter(|size| *size <= self.max_size)?;
-                decode(&lz4_flex::block::decompress(bytes, size as usize).ok()?, encoding)
+                // The size is allocated before it is known to be true. LZ4 gives at most 255 for 1.
+                let most = self.max_size.min(255 * bytes.len() as u64);
+                let size: usize = words.next()?.parse().ok()?;
+                if size as u64 > most || words.next().is_some() {
+                    return None;
+                }
+                let bytes = lz4_flex::block::decompress(bytes, size).ok()?;
+                (bytes.len() == size).then(|| decode(&bytes, encoding))?
             }
             Some(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cache_fuzz::{Inputs, within};
+    use std::sync::Arc;
+
+    /// Values are bytes that no codec reads, so that only the packing can refuse them.
+    const BYTES: Wire = Wire {
+        encode: |value, _| value.downcast_ref().cloned(),
+        decode: |bytes, encoding| Some(Arc::new((encoding, bytes.to_vec()))),
+    };
+    const LIMIT: u64 = 100;
+
+    fn open(packed: &[u8], max_size: u64) -> Option<(Encoding, Vec<u8>)> {
+        let packing = Packing { encoding: Encoding::Json, compress_above: None, max_size };
+        packing.unpack(&BYTES, packed).map(|value| value.downcast_ref().cloned().unwrap())
+    }
+
+    #[test]
+    fn a_false_size_or_an_unknown_word_is_refused_cheaply() {
+        for line in ["!json lz4 8000000", "!json lz4 6", "!json lz4 5 sealed"] {
+            let packed = format!("{line}\n\x50\"tea\"");
+            assert_eq!(within(100, || open(packed.as_bytes(), 8 << 20)), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn the_most_compressible_value_reads_back() {
+        check_written(&vec![b'0'; 1 << 20], 1 << 20);
+    }
+
+    #[test]
+    fn any_packings_hold_what_their_line_says() {
+        let examples: [&[u8]; _] = [
+            b"\"tea tea tea tea tea tea tea tea tea tea tea tea tea tea tea tea\"",
+            b"!msgpack\n\xa3tea",
+            b"!json lz4 5\n\x50\"tea\"",
+            b"!msgpack lz4 100\n\x1fa\x01\x00\x4b\x50aaaaa",
+        ];
+        let long = "a".repeat(37);
+        let words = ["!", " ", "\n", "0", "9", "+", " x", " lz4", "json", "99999", &long];
+        Inputs { examples: &examples, words: &words, rounds: 10_000 }.check(|input| {
+            check_stored(input);
+            check_written(input, LIMIT);
+        });
+    }
+
+    fn check_stored(packed: &[u8]) {
+        // A byte of LZ4 gives up to 255, of which `BYTES` and `open` each make a copy.
+        let opened = within(64 + 3 * 255 * packed.len(), || open(packed, 8 << 20));
+        let allowed = opened.clone().filter(|(_, bytes)| bytes.len() as u64 <= LIMIT);
+        assert_eq!(open(packed, LIMIT), allowed);
+        let Some((encoding, bytes)) = opened else { return };
+        if !packed.starts_with(b"!") {
+            return assert_eq!((encoding, &*bytes), (Encoding::Json, packed));
+        }
+        let (line, rest) = packed.split_at(packed.iter().position(|byte| *byte == b'\n').unwrap());
+        let words: Vec<_> = str::from_utf8(&line[1..]).unwrap().split(' ').collect();
+        assert_eq!(words[0], encoding.name());
+        match words[1..] {
+            [] => assert_eq!(bytes, rest[1..]),
+            ["lz4", size] => assert_eq!(size.parse(), Ok(bytes.len())),
+            _ => panic!("a line with unknown words was read"),
+        }
+    }
+
+    fn check_written(bytes: &[u8], max_size: u64) {
+        let (value, size): (Object, _) = (Arc::new(bytes.to_vec()), bytes.len() as u64);
+        // No JSON starts with `!`.
+        let json = (!bytes.starts_with(b"!")).then_some(Encoding::Json);
+        for encoding in json.into_iter().chain([Encoding::MessagePack]) {
+            let [plain, compressed] = [None, Some(0)].map(|compress_above| {
+                let packing = Packing { encoding, compress_above, max_size };
+                let packed = packing.pack(&BYTES, &value);
+                assert_eq!(packed.is_some(), size <= max_size);
+                let packed = packed?;
+                assert_eq!(open(&packed, size), Some((encoding, bytes.to_vec())));
+                assert_eq!(size.checked_sub(1).and_then(|less| open(&packed, less)), None);
+                Some(packed.len())
+            });
+            assert!(compressed <= plain);
         }
     }
 }

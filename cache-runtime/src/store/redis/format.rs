@@ -172,17 +172,23 @@ fn parse_record(header: &[u8], stored: Vec<u8>) -> Option<Record> {
     };
     let lease = match words.next() {
         None => None,
-        Some(token) => Some(Lease {
-            token: parse_token(token)?,
-            purpose: meaning_of(&PURPOSES, str::from_utf8(words.next()?).ok()?)?,
-            until: words
-                .next()
-                .and_then(|until| parse_moment(until.strip_suffix(b"*").unwrap_or(until)))?,
-        }),
+        Some(token) => Some(parse_lease(token, words)?),
     };
     let payload = Payload(Content::Bytes { buffer: stored, start: header.len() + 1 });
     let entry = (life.expires_at != Timestamp(0)).then_some(Entry { life, payload });
     Some(Record { stamp: parse_token(stamp)?, format: parse_token(format)?.0, entry, lease })
+}
+
+/// Takes only what `record.lua` would find under the same token, since it must watch and end it.
+fn parse_lease<'a>(token: &[u8], mut words: impl Iterator<Item = &'a [u8]>) -> Option<Lease> {
+    let (purpose, until) = (words.next()?, words.next()?);
+    let lease = Lease {
+        token: parse_token(token)?,
+        purpose: meaning_of(&PURPOSES, str::from_utf8(purpose).ok()?)?,
+        until: parse_moment(until.strip_suffix(b"*").unwrap_or(until))?,
+    };
+    let is_as_minted = token.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    (is_as_minted && lease.until != Timestamp::NEVER && words.next().is_none()).then_some(lease)
 }
 
 /// A message on the channel.
