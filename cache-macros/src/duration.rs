@@ -89,6 +89,7 @@ fn spell(duration: Duration) -> TokenStream {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use cache_fuzz::{Inputs, within};
 
     #[test]
     fn durations_as_people_type_them_agree() {
@@ -112,6 +113,8 @@ mod tests {
             "500us",
             "11years",
             "9999999999999999999999s",
+            "18446744073709551615s 1000ms",
+            "500ms 18446744073709551615.5s",
         ] {
             assert!(duration(text).is_err(), "{text}");
         }
@@ -125,5 +128,34 @@ mod tests {
         for text in ["1/0", "0/0", "3/2", "150%", "-1/3", "0.3", "30", "inf%", "a/b"] {
             assert!(jitter(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn any_durations_keep_their_value_in_code_and_in_text() {
+        let examples =
+            ["1h 30m", "1.5s", "500ms 500ms", "18446744073709551615s", "3650d", "1/3", "12.5%"];
+        let words = [" ", "0", "9", ".", "-", "/", "%", "e308", "M", "us", "µs", "y", " 1000ms"];
+        let examples = examples.map(str::as_bytes);
+        Inputs { examples: &examples, words: &words, rounds: 10_000 }.check(|input| {
+            let Ok(text) = str::from_utf8(input) else { return };
+            let limit = 512 + 16 * text.len();
+            if let Ok(span) = within(limit, || duration(text)) {
+                assert!(span.is_zero() || (1..3651 * 86_400_000).contains(&span.as_millis()));
+                assert_eq!(duration(&format!("{}ns", span.as_nanos())), Ok(span));
+                assert_eq!(jitter(text), Ok(Jitter::Upto(span)));
+                assert_eq!(millis_in(spell(span)), span.as_millis());
+            }
+            if let Ok(Jitter::Fraction(part, whole)) = within(limit, || jitter(text)) {
+                assert!(part.is_sign_positive() && (0.0..=1.0).contains(&(part / whole)));
+                assert_eq!(jitter(&format!("{part}/{whole}")), Ok(Jitter::Fraction(part, whole)));
+            }
+        });
+    }
+
+    fn millis_in(code: TokenStream) -> u128 {
+        let call: syn::ExprCall = syn::parse2(code).unwrap();
+        let count: u128 = call.args.to_token_stream().to_string().parse().unwrap();
+        let is_seconds = call.func.to_token_stream().to_string().ends_with("from_secs");
+        if is_seconds { count * 1000 } else { count }
     }
 }

@@ -4,7 +4,7 @@ use crate::expression::{self, borrow};
 use crate::options::{quoted, ungroup};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Error, Expr, Pat, Result};
+use syn::{Block, Error, Expr, ExprForLoop, Pat, Result, Stmt};
 
 /// Reads a list, in which each quoted element is an expression, as a quoted `key` is.
 pub fn parse(option: &str, value: &Expr) -> Result<Expr> {
@@ -51,13 +51,20 @@ pub fn apply(
     then: impl FnOnce(&Expr) -> TokenStream,
 ) -> TokenStream {
     let (parameter, body) = per_element("key", closure).expect("checked when it was parsed");
-    let then = then(body);
+    // As a statement, `match id { .. } && open` would end at its brace.
+    let is_whole = syn::parse2::<Block>(quote!({ #body }))
+        .is_ok_and(|block| matches!(block.stmts[..], [Stmt::Expr(..) | Stmt::Macro(_)]));
+    let then = if is_whole { then(body) } else { then(&parenthesized(body)) };
     quote!({ let #parameter = #element; #then })
 }
 
-/// The elements of a collection, borrowed, or those of what a call returns.
+fn parenthesized(inner: &dyn ToTokens) -> Expr {
+    expression::located(inner, |span| Expr::Verbatim(quote_spanned!(span=> (#inner))))
+}
+
+/// The elements of a collection, borrowed, or those of what a call returns, for a `for` loop.
 pub fn elements(list: &Expr) -> TokenStream {
-    match list {
+    let elements = match list {
         Expr::MethodCall(_) | Expr::Call(_) | Expr::Range(_) | Expr::Reference(_) => {
             list.to_token_stream()
         }
@@ -65,6 +72,11 @@ pub fn elements(list: &Expr) -> TokenStream {
             expression::located(list, |span| quote_spanned!(span=> #list.iter()))
         }
         _ => expression::located(list, |span| quote_spanned!(span=> (#list).iter())),
+    };
+    // The braces of `Page { number }.ids()` would be taken for the loop's.
+    match syn::parse2::<ExprForLoop>(quote!(for _ in #elements {})) {
+        Ok(_) => elements,
+        Err(_) => parenthesized(&elements).into_token_stream(),
     }
 }
 

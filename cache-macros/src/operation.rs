@@ -5,7 +5,7 @@ use crate::options::{Kind, Options, quoted, ungroup};
 use crate::{duration, list};
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
-use syn::{Error, Expr, ExprLit, Ident, Path, Result};
+use syn::{Error, Expr, ExprLit, ExprPath, Ident, Path, Result};
 
 #[derive(Clone)]
 pub struct Operation {
@@ -228,7 +228,11 @@ fn rate(span: Span, options: &Options) -> Result<TokenStream> {
 
 fn runtime_path(value: Expr) -> Result<Path> {
     match value {
-        Expr::Path(path) => Ok(path.path),
+        Expr::Path(ExprPath { qself: None, path, .. })
+            if path.segments.iter().all(|segment| segment.arguments.is_none()) =>
+        {
+            Ok(path)
+        }
         other => Err(Error::new_spanned(
             other,
             "`crate` is the path of `cache_runtime`, as in `crate = ::my_cache`",

@@ -27,13 +27,21 @@ pub fn duration(text: &str) -> Result<Duration, String> {
             text.to_lowercase()
         ));
     }
-    let duration = humantime::parse_duration(&text.to_lowercase()).map_err(|_| {
+    let lowered = text.to_lowercase();
+    let is_too_long = |duration: &Duration| duration.as_secs() > 10 * 365 * 24 * 60 * 60;
+    // `humantime` panics on some sums at the limit of `Duration`, so each term is tried alone first.
+    let too_long = lowered
+        .as_bytes()
+        .chunk_by(|left, right| !left.is_ascii_alphabetic() || right.is_ascii_alphabetic())
+        .filter_map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok())
+        .find(is_too_long);
+    let duration = too_long.map_or_else(|| humantime::parse_duration(&lowered), Ok).map_err(|_| {
         format!("\"{text}\" is not a duration: write a number and a unit (ms, s, m, h or d), as in \"30m\" or \"1h 30m\"")
     })?;
     if !duration.is_zero() && duration.as_millis() == 0 {
         return Err(format!("\"{text}\" is too short: the least is \"1ms\""));
     }
-    if duration.as_secs() > 10 * 365 * 24 * 60 * 60 {
+    if is_too_long(&duration) {
         return Err(format!("\"{text}\" is over ten years: for no end, write \"never\""));
     }
     Ok(duration)

@@ -1,3 +1,5 @@
+mod properties;
+
 use crate::options::Kind;
 use crate::stack;
 use proc_macro2::TokenStream;
