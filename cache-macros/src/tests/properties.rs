@@ -29,10 +29,6 @@ const EXAMPLES: &[&[u8]] = &[
     br#"2 cache_put(name = "a", key = (self.a, result.id), condition = id, manager = db.cache)"#,
     br#"2 cache_evict(name = "a", keys = result.ids(), key = |x| (id, x), again_after = "5ms")"#,
     br#"0 cache_evict(name = "a", tags = 0..id, before_invocation, condition = "id > 0")"#,
-    // Each of these breaks the code around it, if it is pasted in as it is.
-    br#"0 cache_evict(name = "a", keys = Page { id }.ids(), tags = Page { id }.tags)"#,
-    br#"0 cacheable_many(name = "a", keys = ids, guard = |id| match id { _ => 1 } == 1)"#,
-    br#"0 cacheable(name = "a", crate = a::<u8>)"#,
     br#"0 rate_limit(permits = 100, per = "1s", key = id)
         cacheable(name = "a", stale_if_error = true, jitter = "20%")
         a::cache_evict(name = "b", all_entries, on_error)
@@ -60,6 +56,29 @@ fn any_attributes_give_code_or_an_error_beside_the_function() {
             assert_eq!(expand(&respelled, &function).to_string(), expansion.to_string());
         }
     });
+}
+
+fn is_accepted(input: &str) -> bool {
+    let (attributes, function) = read(input.as_bytes()).unwrap();
+    check_outcome(&attributes, &function, expand(&attributes, &function))
+}
+
+#[test]
+fn braces_in_an_option_do_not_end_the_code_around_it() {
+    for input in [
+        r#"0 cache_evict(name = "a", keys = Page { id }.ids())"#,
+        r#"0 cache_evict(name = "a", tags = Page { id }.tags)"#,
+        r#"0 cacheable_many(name = "a", keys = ids, guard = |id| match id { _ => 1 } == 1)"#,
+    ] {
+        assert!(is_accepted(input), "{input}");
+    }
+}
+
+#[test]
+fn the_runtime_is_named_by_a_path_that_can_be_imported() {
+    for path in ["a::<u8>", "<T>::a", "<T as A>::a"] {
+        assert!(!is_accepted(&format!(r#"0 cacheable(name = "a", crate = {path})"#)), "{path}");
+    }
 }
 
 /// A digit picks the function. `None` for what the compiler would not pass to us.
