@@ -64,6 +64,8 @@ pub(crate) struct Namespace {
     pub(crate) shared: Option<Arc<Shared>>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) counters: Counters,
+    #[cfg(feature = "metrics")]
+    pub(crate) load_metric: once_cell::sync::OnceCell<metrics::Key>,
     pub(crate) defect_logs: Throttle,
     pub(crate) flights: Flights,
     pub(crate) releases: Releases,
@@ -95,6 +97,8 @@ impl Namespace {
             loads: LoadLimit::new(config.max_loads, common.clock.clone()),
             common,
             counters: Counters::default(),
+            #[cfg(feature = "metrics")]
+            load_metric: Default::default(),
             defect_logs: Throttle::default(),
             flights: Flights::default(),
             releases: Releases::default(),

@@ -18,14 +18,16 @@ pub(crate) struct KeyBuffer {
 impl KeyBuffer {
     #[inline(always)]
     pub(crate) fn new() -> Self {
-        Self { packing: Encoder::new(Packer::EMPTY), spelled: None }
+        Self { packing: Encoder::new(Packer::new()), spelled: None }
     }
 
     /// `None` if the key's `Serialize` impl fails.
     #[inline(always)]
     pub(crate) fn encode<K: CacheKey + ?Sized>(&mut self, key: &K) -> Option<Encoded<'_>> {
-        if self.packing.value(key).is_ok() && self.packing.sink.is_within_limit() {
-            return Some(Encoded { key: self.packing.sink.key(), kind: self.packing.kind });
+        if self.packing.value(key).is_ok()
+            && let Some(packed) = self.packing.sink.finish()
+        {
+            return Some(Encoded { key: packed, kind: self.packing.kind });
         }
         let (spelled, kind) = through_spelling(key)?;
         Some(Encoded { key: self.spelled.insert(spelled).borrowed(), kind })

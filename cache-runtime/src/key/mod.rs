@@ -119,7 +119,7 @@ impl Hash for KeyRef<'_> {
     #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Short(short) => short.hash(state),
+            Self::Short(short) => short.feed(state),
             Self::Long(bytes) => state.write(bytes),
         }
     }

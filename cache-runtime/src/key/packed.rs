@@ -5,7 +5,9 @@
 
 use super::encode::Sink;
 use super::{Key, KeyRef, LONGEST_KEY};
+use arrayvec::ArrayVec;
 use std::fmt::{self, Error};
+use std::hash::Hasher;
 use std::num::NonZeroU64;
 
 /// Each starts a packed word. Neither occurs in UTF-8.
@@ -17,16 +19,26 @@ const UUID_GROUPS: [(usize, usize); 5] = [(0, 8), (8, 12), (12, 16), (16, 20), (
 const SHORT: usize = 23;
 
 /// Up to 23 packed bytes, then zeros, and last their number plus one.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Short(u64, u64, NonZeroU64);
 
 impl Short {
+    #[inline(always)]
+    pub(super) fn feed(self, hasher: &mut impl Hasher) {
+        hasher.write_u64(self.0);
+        hasher.write_u64(self.1);
+        hasher.write_u64(self.2.get());
+    }
+
     /// `padded` is zero after `len`.
     #[inline(always)]
     fn new(padded: &[u8], len: usize) -> Self {
-        let (words, _) = padded.as_chunks();
-        let [first, second, last] = [0, 1, 2].map(|at| u64::from_be_bytes(words[at]));
-        Self(first, second, NonZeroU64::MIN.saturating_add(last | len as u64))
+        let (words, word) = (padded.as_chunks().0, u64::from_be_bytes);
+        Self(
+            word(words[0]),
+            word(words[1]),
+            NonZeroU64::MIN.saturating_add(word(words[2]) | len as u64),
+        )
     }
 
     #[inline(always)]
@@ -134,8 +146,7 @@ fn view(padded: &[u8], len: usize) -> KeyRef<'_> {
 /// Packs a key on the stack, without spelling it. It fails for a key that may be too long, or
 /// that needs sorting.
 pub(super) struct Packer {
-    bytes: [u8; LONGEST_KEY],
-    len: usize,
+    bytes: ArrayVec<u8, LONGEST_KEY>,
     /// The most by which the spelling is longer than the bytes.
     slack: usize,
     /// Set instead of `bytes` when the whole key is one word, which then stays in registers.
@@ -143,16 +154,22 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub(super) const EMPTY: Self = Self { bytes: [0; LONGEST_KEY], len: 0, slack: 0, whole: None };
-
     #[inline(always)]
-    pub(super) fn is_within_limit(&self) -> bool {
-        self.len + self.slack <= LONGEST_KEY
+    pub(super) fn new() -> Self {
+        Self { bytes: ArrayVec::new(), slack: 0, whole: None }
     }
 
+    /// `None` if the spelling may be over the limit.
     #[inline(always)]
-    pub(super) fn key(&self) -> KeyRef<'_> {
-        self.whole.map_or_else(|| view(&self.bytes, self.len), KeyRef::Short)
+    pub(super) fn finish(&mut self) -> Option<KeyRef<'_>> {
+        if let Some(word) = self.whole {
+            return Some(KeyRef::Short(word));
+        }
+        let len = self.bytes.len();
+        if len <= SHORT {
+            self.text(&[0; SHORT + 1]).ok()?;
+        }
+        (len + self.slack <= LONGEST_KEY).then(|| view(&self.bytes, len))
     }
 }
 
@@ -163,15 +180,12 @@ impl Sink for Packer {
             // That word was the name of a variant, and not the whole key.
             return Err(Error);
         }
-        let end = self.len + text.len();
-        self.bytes.get_mut(self.len..end).ok_or(Error)?.copy_from_slice(text);
-        self.len = end;
-        Ok(())
+        self.bytes.try_extend_from_slice(text).map_err(|_| Error)
     }
 
     #[inline(always)]
     fn number(&mut self, number: u64) -> fmt::Result {
-        if self.len == 0 {
+        if self.bytes.is_empty() {
             self.whole = Some(Short::of_word(NUMBER, u128::from(number) << 64, 9));
             return Ok(());
         }
@@ -182,7 +196,7 @@ impl Sink for Packer {
 
     #[inline(always)]
     fn uuid(&mut self, uuid: [u8; 16]) -> fmt::Result {
-        if self.len == 0 {
+        if self.bytes.is_empty() {
             self.whole = Some(Short::of_word(UUID, u128::from_be_bytes(uuid), 17));
             return Ok(());
         }

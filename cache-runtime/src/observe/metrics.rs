@@ -48,3 +48,16 @@ impl CacheManager {
         }
     }
 }
+
+#[cfg(feature = "metrics")]
+impl crate::namespace::Namespace {
+    /// Keeps the key and not the histogram, since a recorder may be installed later.
+    pub(super) fn record_load(&self, took: std::time::Duration) {
+        use metrics::{Key, Level, Metadata};
+        static METADATA: Metadata =
+            Metadata::new(module_path!(), Level::INFO, Some(module_path!()));
+        let new = || Key::from_parts("cache_load_duration_seconds", &[("cache", self.title())]);
+        let key = self.load_metric.get_or_init(new);
+        metrics::with_recorder(|recorder| recorder.register_histogram(key, &METADATA)).record(took);
+    }
+}

@@ -76,7 +76,6 @@ impl<'a> LoadTimer<'a> {
         let Some((cache, started)) = self.started else { return };
         cache.counters.add(Event::LoadMillis, cache.clock().now().0.saturating_sub(started.0));
         #[cfg(feature = "metrics")]
-        ::metrics::histogram!("cache_load_duration_seconds", "cache" => cache.title())
-            .record(self.exactly.elapsed());
+        cache.record_load(self.exactly.elapsed());
     }
 }

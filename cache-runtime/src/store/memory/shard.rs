@@ -11,7 +11,7 @@ use crate::store::{Content, Entry, Token};
 use foldhash::HashMap;
 use parking_lot::MutexGuard;
 use sdd::Guard;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 pub(super) const MAX_SHARDS: usize = 16;
@@ -56,8 +56,11 @@ pub(super) struct Locked<'a> {
 
 impl Memory {
     #[inline(always)]
+    #[expect(clippy::manual_hash_one, reason = "that is not always inlined")]
     pub(super) fn spot(&self, key: KeyRef<'_>) -> Spot {
-        let hash = self.hasher.hash_one(key);
+        let mut hasher = self.hasher.build_hasher();
+        key.hash(&mut hasher);
+        let hash = hasher.finish();
         Spot { shard: (hash >> 32) as usize & (self.shards.len() - 1), hash: hash as u32 }
     }
 
