@@ -218,21 +218,22 @@ on_redis! {
         let (manager, proxy) = env.proxied(CacheConfig::new(), PATIENCE).await;
         seed(env, 0..=100);
         products(env.db.clone(), vec![100]).await.unwrap();
-        let commands = || ["mget", "evalsha"].map(|command| env.redis().calls_of(command));
-        let [reads, scripts] = commands();
-        // Each step's 100 scripts all arrive while the first one's answer, a token, is held back.
+        let commands = || ["mget", "set"].map(|command| env.redis().calls_of(command));
+        let ([reads, writes], scripts) = (commands(), env.redis().calls_of("evalsha"));
+        // Each step's 100 changes all arrive while the first one's answer, a token, is held back.
         let (mut gate, token) = (env.db.gate(), "$16");
         proxy.hold_answers(token);
         let cold = spawn(&manager, &env.db, |db| products(db, (0..100).collect()));
-        eventually("the leases arrive", async || commands() == [reads + 1, scripts + 100]).await;
+        eventually("the leases arrive", async || commands() == [reads + 1, writes + 100]).await;
         proxy.mend();
         gate.reached().await;
         proxy.hold_answers(token);
         gate.open();
-        eventually("the stores arrive", async || commands() == [reads + 1, scripts + 200]).await;
+        eventually("the stores arrive", async || commands() == [reads + 1, writes + 200]).await;
         proxy.mend();
         assert_eq!(cold.await.unwrap(), Ok(rows(0..100)));
         assert_eq!(products(env.db.clone(), (0..100).collect()).await, Ok(rows(0..100)));
-        assert_eq!(commands(), [reads + 2, scripts + 200]);
+        assert_eq!(commands(), [reads + 2, writes + 200]);
+        assert!(env.redis().calls_of("evalsha") <= scripts + 20);
     }
 }

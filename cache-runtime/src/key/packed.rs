@@ -17,6 +17,8 @@ const UUID_TEXT: usize = 36;
 /// Where the groups of a UUID's 32 digits begin and end, before hyphens part them.
 const UUID_GROUPS: [(usize, usize); 5] = [(0, 8), (8, 12), (12, 16), (16, 20), (20, 32)];
 const SHORT: usize = 23;
+/// A digit and its comma pack into ten bytes.
+const LONGEST_PACKED: usize = 5 * LONGEST_KEY;
 
 /// Up to 23 packed bytes, then zeros, and last their number plus one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -143,10 +145,17 @@ fn view(padded: &[u8], len: usize) -> KeyRef<'_> {
     if len <= SHORT { KeyRef::Short(Short::new(padded, len)) } else { KeyRef::Long(&padded[..len]) }
 }
 
-/// Packs a key on the stack, without spelling it. It fails for a key that may be too long, or
+#[cold]
+fn is_within_limit(packed: &[u8]) -> bool {
+    let mut len = 0;
+    KeyRef::Long(packed).spell(|piece| len += piece.len());
+    len <= LONGEST_KEY
+}
+
+/// Packs a key on the stack, without spelling it. It fails for a key that is too long, or
 /// that needs sorting.
 pub(super) struct Packer {
-    bytes: ArrayVec<u8, LONGEST_KEY>,
+    bytes: ArrayVec<u8, LONGEST_PACKED>,
     /// The most by which the spelling is longer than the bytes.
     slack: usize,
     /// Set instead of `bytes` when the whole key is one word, which then stays in registers.
@@ -159,7 +168,7 @@ impl Packer {
         Self { bytes: ArrayVec::new(), slack: 0, whole: None }
     }
 
-    /// `None` if the spelling may be over the limit.
+    /// `None` if the spelling is over the limit.
     #[inline(always)]
     pub(super) fn finish(&mut self) -> Option<KeyRef<'_>> {
         if let Some(word) = self.whole {
@@ -169,7 +178,8 @@ impl Packer {
         if len <= SHORT {
             self.text(&[0; SHORT + 1]).ok()?;
         }
-        (len + self.slack <= LONGEST_KEY).then(|| view(&self.bytes, len))
+        let key = view(&self.bytes, len);
+        (len + self.slack <= LONGEST_KEY || is_within_limit(&self.bytes[..len])).then_some(key)
     }
 }
 

@@ -45,7 +45,7 @@ impl Chunk {
 impl Batch {
     pub(super) fn new(context: Context) -> Self {
         Self {
-            lookup: Lookup::new(context, Options::default()),
+            lookup: Lookup::new(Default::default(), context, Options::default(), None),
             places: Vec::new(),
             answered: Vec::new(),
             wait_until: None,

@@ -1,6 +1,8 @@
 //! The callers in this process that wait on one lease, and who among them loads next.
 
 use crate::clock::Timestamp;
+use crate::namespace::Namespace;
+use crate::share::Share;
 use crate::slot::{Slot, Tier};
 use crate::store::{Ending, Lease, Purpose, Token};
 use crate::value::Answer;
@@ -214,7 +216,7 @@ pub(super) async fn lease_end(slot: &Slot, token: Token) -> Ending {
 }
 
 /// Lets this process's callers wait on a lease that is held here.
-pub(super) struct Lead(Option<(Slot, Token)>);
+pub(super) struct Lead(Option<(Share<Namespace>, Tier, Token)>);
 
 impl Lead {
     pub(super) const NONE: Self = Self(None);
@@ -226,7 +228,7 @@ impl Lead {
         if let Listing::Open(flight) = listing {
             *listing = Listing::Led(flight.upgrade().map(Flight::holders_duty));
         }
-        Self(Some((slot.clone(), token)))
+        Self(Some((slot.cache.clone(), slot.tier, token)))
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -234,10 +236,14 @@ impl Lead {
     }
 
     /// Gives the duty to those who wait, if there are any. Later ones watch the store.
+    #[inline]
     pub(super) fn close(&mut self) -> Option<Duty> {
-        let (slot, token) = self.0.take()?;
-        let mut listings = slot.cache.flights.lock(token);
-        let Entry::Occupied(mut listing) = listings.entry((slot.tier, token)) else { return None };
+        self.0.take().and_then(|(cache, tier, token)| Self::unlist(&cache, tier, token))
+    }
+
+    fn unlist(cache: &Namespace, tier: Tier, token: Token) -> Option<Duty> {
+        let mut listings = cache.flights.lock(token);
+        let Entry::Occupied(mut listing) = listings.entry((tier, token)) else { return None };
         let Listing::Led(duty) = listing.get_mut() else { return None };
         let duty = duty.take();
         match &duty {

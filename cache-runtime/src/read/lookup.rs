@@ -46,9 +46,14 @@ pub(super) enum Verdict {
 }
 
 impl Lookup {
-    #[inline]
-    pub(super) fn new(context: Context, options: Options) -> Self {
-        Self { reads: SmallVec::new(), context, options, permits: None, load: None, started: None }
+    #[inline(always)]
+    pub(super) fn new(
+        reads: SmallVec<[Read; 1]>,
+        context: Context,
+        options: Options,
+        started: Option<Timestamp>,
+    ) -> Self {
+        Self { reads, context, options, permits: None, load: None, started }
     }
 
     pub(super) async fn decide(&mut self, can_detach: bool) -> Verdict {

@@ -150,13 +150,22 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
         tags: &[Key],
     ) {
         if context.mode != Mode::Bypass && binding.accepts(codec.erased, R::OPTIONAL) {
-            let slow = self.slow.get_or_insert_with(|| {
-                let mut lookup = Lookup::new(context.clone(), self.options);
-                lookup.started = Some(binding.cache.clock().now());
-                Box::new(Slow { lookup, codec, verdict: None })
-            });
-            let access = Access::new(binding, codec.erased, key, tags);
-            slow.lookup.reads.push(Read::new(site, access, R::OPTIONAL, context));
+            let read = || {
+                Read::new(site, Access::new(binding, codec.erased, key, tags), R::OPTIONAL, context)
+            };
+            if let Some(slow) = &mut self.slow {
+                return slow.lookup.reads.push(read());
+            }
+            let (context, started) = (context.clone(), Some(binding.cache.clock().now()));
+            // Written into its box, and not copied there.
+            self.slow = Some(Box::write(
+                Box::new_uninit(),
+                Slow {
+                    lookup: Lookup::new([read()].into(), context, self.options, started),
+                    codec,
+                    verdict: None,
+                },
+            ));
         }
     }
 

@@ -81,7 +81,7 @@ impl Read {
         self.lifetimes = self.lifetimes.with(computed, &self.access.slot.cache.named);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         site: Option<&'static Site>,
         access: Access,

@@ -1,21 +1,18 @@
-//! Reads. A lone one leaves at once from its caller's task; those that overlap leave as one `MGET`.
+//! Gathers requests of one kind. A lone one leaves at once from its caller's task, and those that
+//! overlap leave as one command.
 
-use super::connection::Request;
-use super::error::store_error;
-use super::format::{self, Names};
+use super::format::Names;
 use super::lane::{Lane, LaneRef};
-use crate::store::{Address, Key, Snapshot, Stamp, StoreError, Token};
+use crate::store::StoreError;
 use parking_lot::Mutex;
-use redis::{Cmd, RedisWrite, Value};
-use smallvec::SmallVec;
-use smol_str::SmolStr;
-use std::ops::Range;
+use redis::Value;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
-/// A batch leaves once it has this share of the reads under way. Three on their way at once keep
+/// A batch leaves once it has this share of the requests under way. Three on their way at once keep
 /// Redis, the connection's driver and the callers all busy.
 const SHARES: usize = 3;
 const SMALLEST_FULL: usize = 16;
@@ -23,184 +20,115 @@ const LARGEST: usize = 256;
 /// Batches on their way that left before they were full. While there are this many, the open one grows.
 const MAX_PARTIAL: usize = 2;
 
-/// An entry, its cache's stamp and its tags'.
-type Fetched = (Option<Vec<u8>>, Option<Token>, Vec<Option<Token>>);
-type Waiter = (Place, oneshot::Sender<Result<Fetched, StoreError>>);
+/// A command that carries several callers' requests, and is answered with an array.
+pub(super) trait Batch: Send + Sized + 'static {
+    /// Where in the array one request's answer is.
+    type Place: Send;
+    type Answer: Send;
 
-pub(super) struct Batches {
-    partial: Arc<Semaphore>,
-    reading: AtomicUsize,
-    /// Takes newcomers until it is sent, and never after: its answer could predate their start.
-    open: Mutex<Option<Batch>>,
+    fn of(lane: &Lane) -> &Batches<Self>;
+
+    fn with_capacity(requests: usize) -> Self;
+
+    fn send(
+        self,
+        lane: &Lane,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<Vec<Value>, StoreError>> + Send;
+
+    fn take(place: Self::Place, values: &mut [Value]) -> Self::Answer;
 }
 
-impl Default for Batches {
+pub(super) fn expect_values(answer: Value, len: usize) -> Result<Vec<Value>, StoreError> {
+    match answer {
+        Value::Array(values) if values.len() == len => Ok(values),
+        _ => Err(StoreError::unreachable("Redis gave an unexpected answer")),
+    }
+}
+
+pub(super) struct Batches<B: Batch> {
+    partial: Arc<Semaphore>,
+    under_way: AtomicUsize,
+    /// Takes newcomers until it is sent, and never after: its answer could predate their start.
+    open: Mutex<Option<Open<B>>>,
+}
+
+impl<B: Batch> Default for Batches<B> {
     fn default() -> Self {
         Self {
-            reading: AtomicUsize::new(0),
+            under_way: AtomicUsize::new(0),
             open: Mutex::default(),
             partial: Arc::new(Semaphore::new(MAX_PARTIAL)),
         }
     }
 }
 
-struct Batch {
-    keys: Keys,
-    waiters: Vec<Waiter>,
+type Answered<B> = Result<<B as Batch>::Answer, StoreError>;
+
+struct Open<B: Batch> {
+    batch: B,
+    waiters: Vec<(B::Place, oneshot::Sender<Answered<B>>)>,
     deadline: Instant,
 }
 
-/// An `MGET` of entries, with each cache's stamp once.
-struct Keys {
-    command: Cmd,
-    len: usize,
-    stamps: SmallVec<[(SmolStr, usize); 2]>,
-}
+struct UnderWay<'a>(&'a AtomicUsize);
 
-/// Where in the answer one read's entry and stamp are.
-struct Place {
-    entry: usize,
-    stamp: usize,
-    tags: Range<usize>,
-}
-
-impl Keys {
-    fn new(reads: usize) -> Self {
-        let mut command = Cmd::with_capacity(reads + 2, 48 * (reads + 1));
-        command.arg("MGET");
-        Self { command, len: 0, stamps: SmallVec::new() }
-    }
-
-    fn push(&mut self, name: &str) -> usize {
-        self.command.arg(name);
-        self.len += 1;
-        self.len - 1
-    }
-
-    fn push_entry(&mut self, names: &Names, address: &Address) -> usize {
-        names.write_entry(&mut self.command.writer_for_next_arg(), address);
-        self.len += 1;
-        self.len - 1
-    }
-
-    fn add(&mut self, names: &Names, address: &Address, tags: &[Key]) -> Place {
-        let cache = &address.cache;
-        let known = self.stamps.iter().find(|(known, _)| known == cache).map(|(_, stamp)| *stamp);
-        let stamp = known.unwrap_or_else(|| {
-            let stamp = self.push(&names.stamp(cache, Stamp::Entries));
-            self.stamps.push((cache.clone(), stamp));
-            stamp
-        });
-        let first = self.len;
-        tags.iter().for_each(|tag| _ = self.push(&names.tag(cache, tag)));
-        Place { tags: first..self.len, entry: self.push_entry(names, address), stamp }
-    }
-
-    async fn fetch(self, lane: &Lane, deadline: Instant) -> Result<Vec<Value>, StoreError> {
-        match lane.send(&Request::One(self.command), deadline).await {
-            Ok(Value::Array(values)) if values.len() == self.len => Ok(values),
-            Ok(_) => Err(StoreError::unreachable("Redis gave an unexpected answer")),
-            Err(error) => Err(store_error(&error)),
-        }
-    }
-}
-
-impl Place {
-    fn take(self, values: &mut [Value]) -> Fetched {
-        let token = |value: &Value| match value {
-            Value::BulkString(stamp) => format::parse_token(stamp),
-            _ => None,
-        };
-        let (stamp, tags) =
-            (token(&values[self.stamp]), values[self.tags].iter().map(token).collect());
-        match std::mem::take(&mut values[self.entry]) {
-            Value::BulkString(stored) => (Some(stored), stamp, tags),
-            _ => (None, stamp, tags),
-        }
-    }
-}
-
-fn snapshot((stored, stamp, tags): Fetched) -> Snapshot {
-    Snapshot { tags, ..format::snapshot(stored, stamp) }
-}
-
-/// One `MGET`, which leaves at once.
-pub(super) async fn read_many(
-    lane: &Lane,
-    names: &Names,
-    addresses: &[&Address],
-    tags: &[Key],
-) -> Result<Vec<Snapshot>, StoreError> {
-    let mut keys = Keys::new(addresses.len());
-    let mut places: Vec<Place> = Vec::with_capacity(addresses.len());
-    for address in addresses {
-        places.push(match places.first() {
-            Some(first) => Place {
-                entry: keys.push_entry(names, address),
-                stamp: first.stamp,
-                tags: first.tags.clone(),
-            },
-            None => keys.add(names, address, tags),
-        });
-    }
-    let mut values = keys.fetch(lane, lane.deadline()).await?;
-    Ok(places.into_iter().map(|place| snapshot(place.take(&mut values))).collect())
-}
-
-struct Reading<'a>(&'a AtomicUsize);
-
-impl Drop for Reading<'_> {
+impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
-pub(super) async fn read(
+/// Sends the request that `add` writes, with any others that overlap it.
+pub(super) async fn submit<B: Batch>(
     lane: LaneRef,
-    names: &Names,
-    address: &Address,
-    tags: &[Key],
-) -> Result<Snapshot, StoreError> {
-    let is_alone = lane.batches.reading.fetch_add(1, Relaxed) == 0;
-    let _reading = Reading(&lane.batches.reading);
-    if is_alone {
-        let mut keys = Keys::new(1);
-        let place = keys.add(names, address, tags);
-        return Ok(snapshot(place.take(&mut Box::pin(keys.fetch(&lane, lane.deadline())).await?)));
+    add: impl FnOnce(&mut B, &Names) -> B::Place,
+) -> Answered<B> {
+    let under_way = &B::of(&lane).under_way;
+    let (others, _counted) = (under_way.fetch_add(1, Relaxed), UnderWay(under_way));
+    if others == 0 {
+        return Box::pin(send_alone(&lane, add)).await;
     }
-    let answer = enqueue(&lane, names, address, tags);
-    answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))?.map(snapshot)
+    let answer = enqueue(&lane, (others / SHARES).clamp(SMALLEST_FULL, LARGEST), add);
+    answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))?
 }
 
-fn enqueue(
+pub(super) async fn send_alone<B: Batch>(
+    lane: &Lane,
+    add: impl FnOnce(&mut B, &Names) -> B::Place,
+) -> Answered<B> {
+    let mut batch = B::with_capacity(1);
+    let place = add(&mut batch, &lane.server.names);
+    Ok(B::take(place, &mut batch.send(lane, lane.deadline()).await?))
+}
+
+fn enqueue<B: Batch>(
     lane: &Arc<Lane>,
-    names: &Names,
-    address: &Address,
-    tags: &[Key],
-) -> oneshot::Receiver<Result<Fetched, StoreError>> {
-    let (waiter, answer) = oneshot::channel();
-    let mut open = lane.batches.open.lock();
-    let is_first = open.is_none();
-    let batch = open.get_or_insert_with(|| Batch {
-        keys: Keys::new(SMALLEST_FULL),
-        waiters: Vec::with_capacity(SMALLEST_FULL),
+    enough: usize,
+    add: impl FnOnce(&mut B, &Names) -> B::Place,
+) -> oneshot::Receiver<Answered<B>> {
+    let (batches, (waiter, answer)) = (B::of(lane), oneshot::channel());
+    let mut slot = batches.open.lock();
+    let is_first = slot.is_none();
+    let open = slot.get_or_insert_with(|| Open {
+        batch: B::with_capacity(enough),
+        waiters: Vec::with_capacity(enough),
         deadline: lane.deadline(),
     });
-    batch.waiters.push((batch.keys.add(names, address, tags), waiter));
-    let enough = (lane.batches.reading.load(Relaxed) / SHARES).clamp(SMALLEST_FULL, LARGEST);
-    let full = open.take_if(|batch| batch.waiters.len() >= enough);
-    drop(open);
-    if let Some(batch) = full {
-        tokio::spawn(send(lane.clone(), batch));
+    open.waiters.push((add(&mut open.batch, &lane.server.names), waiter));
+    let full = slot.take_if(|open| open.waiters.len() >= enough);
+    drop(slot);
+    if let Some(full) = full {
+        tokio::spawn(send(lane.clone(), full));
     } else if is_first {
-        let mut opener = Opener(Some(lane.clone()));
-        let partial = lane.batches.partial.clone();
+        let mut opener = Opener::<B>(Some(lane.clone()), PhantomData);
+        let partial = batches.partial.clone();
         tokio::spawn(async move {
             let _turn = partial.acquire().await;
-            // Lets every task that is ready now add its read first.
+            // Lets every task that is ready now add its request first.
             tokio::task::yield_now().await;
-            if let Some((lane, batch)) = opener.close() {
-                send(lane, batch).await;
+            if let Some((lane, open)) = opener.close() {
+                send(lane, open).await;
             }
         });
     }
@@ -208,26 +136,26 @@ fn enqueue(
 }
 
 /// Closes the open batch even if its task is dropped unrun, so that no waiter hangs.
-struct Opener(Option<Arc<Lane>>);
+struct Opener<B: Batch>(Option<Arc<Lane>>, PhantomData<B>);
 
-impl Opener {
-    fn close(&mut self) -> Option<(Arc<Lane>, Batch)> {
+impl<B: Batch> Opener<B> {
+    fn close(&mut self) -> Option<(Arc<Lane>, Open<B>)> {
         let lane = self.0.take()?;
-        let batch = lane.batches.open.lock().take()?;
-        Some((lane, batch))
+        let open = B::of(&lane).open.lock().take()?;
+        Some((lane, open))
     }
 }
 
-impl Drop for Opener {
+impl<B: Batch> Drop for Opener<B> {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-async fn send(lane: Arc<Lane>, batch: Batch) {
-    let mut values = batch.keys.fetch(&lane, batch.deadline).await;
-    for (place, waiter) in batch.waiters {
-        let _ = waiter
-            .send(values.as_mut().map(|values| place.take(values)).map_err(|error| error.clone()));
+async fn send<B: Batch>(lane: Arc<Lane>, open: Open<B>) {
+    let mut values = open.batch.send(&lane, open.deadline).await;
+    for (place, waiter) in open.waiters {
+        let answer = values.as_mut().map(|values| B::take(place, values));
+        let _ = waiter.send(answer.map_err(|error| error.clone()));
     }
 }

@@ -11,6 +11,7 @@ use std::io::Write;
 
 /// `record.lua` has the same limit.
 const LONGEST_HEADER: usize = 160;
+const VERSION: &str = "c1 ";
 
 const PURPOSES: [(Purpose, &str); 3] =
     [(Purpose::Load, "load"), (Purpose::Put, "put"), (Purpose::Pause, "pause")];
@@ -40,7 +41,7 @@ pub(super) fn ending(ending: Ending) -> &'static str {
 /// The names of one manager's keys and channel. A `#` never starts an encoded key or a cache's name.
 pub(super) struct Names {
     /// Empty, or the prefix and a colon.
-    prefix: String,
+    pub(super) prefix: String,
     pub(super) channel: String,
 }
 
@@ -111,7 +112,11 @@ impl Names {
 }
 
 pub(super) fn token(token: Token) -> String {
-    format!("{:016x}", token.0)
+    hex(token.0).as_str().to_owned()
+}
+
+fn hex(number: u64) -> const_hex::Buffer<8> {
+    const_hex::Buffer::new().const_format(&number.to_be_bytes())
 }
 
 pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
@@ -122,19 +127,20 @@ pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
 
 /// The header's start, which a record keeps for as long as it exists.
 pub(super) fn identity(stamp: Token, format: u64) -> String {
-    format!("{} {format:016x}", stamped(stamp))
+    [VERSION, hex(stamp.0).as_str(), " ", hex(format).as_str()].concat()
 }
 
 pub(super) fn stamped(stamp: Token) -> String {
-    format!("c1 {:016x}", stamp.0)
+    [VERSION, hex(stamp.0).as_str()].concat()
 }
 
 pub(super) fn life(life: Option<Life>) -> String {
-    let moment = |moment: Timestamp| {
-        if moment == Timestamp::NEVER { "never".into() } else { moment.0.to_string() }
-    };
-    let life = life.unwrap_or(Life::until(Timestamp(0)));
-    [moment(life.fresh_until), moment(life.expires_at)].join(" ")
+    fn spell(moment: Timestamp, digits: &mut itoa::Buffer) -> &str {
+        if moment == Timestamp::NEVER { "never" } else { digits.format(moment.0) }
+    }
+    let (life, [one, other]) =
+        (life.unwrap_or(Life::until(Timestamp(0))), &mut <[_; 2]>::default());
+    [spell(life.fresh_until, one), " ", spell(life.expires_at, other)].concat()
 }
 
 fn parse_moment(text: &[u8]) -> Option<Timestamp> {
@@ -198,11 +204,6 @@ pub(super) enum Notice {
     Evicted { origin: Token, eviction: Eviction },
     /// Sent by the scripts, and only for a lease that someone watches.
     Ended { lease: Token, ending: Ending, address: Address },
-}
-
-/// How a notice names an entry.
-pub(super) fn subject(cache: &str, key: &Key) -> String {
-    format!("{cache}::{key}")
 }
 
 pub(super) fn eviction_notice(origin: Token, Eviction { cache, subject, .. }: &Eviction) -> String {

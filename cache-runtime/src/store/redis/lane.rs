@@ -2,8 +2,10 @@
 //! a shared one would stall or die with another's runtime, and add a thread switch to each hit.
 
 use super::batch::Batches;
+use super::changes::Changes;
 use super::connection::{Connection, Request};
 use super::error::{is_outage, within};
+use super::reads::Keys;
 use super::server::Server;
 use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
@@ -24,7 +26,8 @@ struct Open {
 
 pub(super) struct Lane {
     pub(super) server: Arc<Server>,
-    pub(super) batches: Batches,
+    pub(super) reads: CachePadded<Batches<Keys>>,
+    pub(super) changes: CachePadded<Batches<Changes>>,
     connection: Mutex<Option<Arc<Open>>>,
     connecting: tokio::sync::Mutex<()>,
 }
@@ -121,7 +124,8 @@ impl Lanes {
         }
         let lane = Arc::new(Lane {
             server: self.server.clone(),
-            batches: Batches::default(),
+            reads: CachePadded::default(),
+            changes: CachePadded::default(),
             connection: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
         });

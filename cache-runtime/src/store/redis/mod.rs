@@ -1,7 +1,8 @@
 //! The Redis tier. Each record is one string that holds both the entry and its lease, so a hit is
-//! a plain read, a script touches one key, and `DEL` is a complete eviction.
+//! a plain read, a change touches one key, and `DEL` is a complete eviction.
 
 mod batch;
+mod changes;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
@@ -11,6 +12,7 @@ mod failover;
 mod format;
 mod lane;
 mod monitor;
+mod reads;
 mod script;
 #[cfg(feature = "sentinel")]
 mod sentinel;
@@ -29,14 +31,16 @@ use crate::background::Task;
 use crate::bloom::Probe;
 use crate::clock::{Clock, Timestamp};
 use crate::error::BuildError;
+use batch::Batch;
+use changes::{Changes, Operation};
 use connection::Request;
 use error::store_error;
 use format::Names;
 use futures_util::future::try_join;
-use lane::Lanes;
+use lane::{LaneRef, Lanes};
 use once_cell::sync::OnceCell;
 use redis::Cmd;
-use script::{ANNOUNCE, By, RECORD, STAMP, expect_token, nonce, token_in};
+use script::{ANNOUNCE, By, STAMP, expect_token, nonce, token_in};
 use server::Server;
 use smol_str::SmolStr;
 use std::sync::Arc;
@@ -52,7 +56,6 @@ pub(crate) struct RedisStore {
 
 struct Inner {
     lanes: Lanes,
-    names: Names,
     watchers: Watchers,
     /// Marks this store's own notices.
     origin: Token,
@@ -68,34 +71,35 @@ impl RedisStore {
     ) -> Result<Self, BuildError> {
         let topology = Topology::new(endpoint, &tls, deadline)?;
         let inner = Inner {
-            names: Names::new(prefix, topology.settings().redis_settings().db()),
-            lanes: Lanes::new(Server::new(topology, deadline, clock)),
+            lanes: Lanes::new(Server::new(topology, prefix, deadline, clock)),
             watchers: Watchers::default(),
             origin: Token(rand::random()),
         };
         Ok(Self { inner: Arc::new(inner), monitor: OnceCell::new() })
     }
 
-    /// One operation of `record.lua`, which is yet to get its own arguments.
-    fn record_call(&self, by: By, address: &Address, operation: &str, expected: &[u8]) -> Cmd {
-        let names = &self.inner.names;
-        let mut command = RECORD.on(&names.entry(&address.cache, &address.key), by);
-        let subject = format::subject(&address.cache, &address.key);
-        command.arg(operation).arg(expected).arg(self.now().0).arg(&names.channel).arg(subject);
-        command
+    fn names(&self) -> &Names {
+        &self.inner.lanes.server.names
     }
 
-    async fn change_record(
+    fn lane(&self) -> Result<LaneRef, StoreError> {
+        self.inner.lanes.current().map_err(|error| store_error(&error))
+    }
+
+    /// Gives the lease's token, unless the record was no longer as expected.
+    async fn change(
         &self,
         address: &Address,
-        operation: &str,
-        expected: &[u8],
-        arguments: &[&[u8]],
+        operation: Operation<'_>,
     ) -> Result<Option<Token>, StoreError> {
-        let build = |by| {
-            Request::One(self.record_call(by, address, operation, expected).arg(arguments).take())
-        };
-        self.send(build).await.map(token_in)
+        let lane = self.lane()?;
+        let add = |changes: &mut Changes, names: &Names| changes.add(names, address, operation);
+        // A cluster runs a script on the keys of one slot only.
+        if operation.is_batched() && !lane.server.topology.is_cluster() {
+            batch::submit(lane, add).await
+        } else {
+            Box::pin(batch::send_alone(&lane, add)).await
+        }
     }
 
     /// Adds keys to the cache's Bloom filter, or disarms it for a write that names none.
@@ -109,7 +113,7 @@ impl RedisStore {
             Subject::Key(key) => Some(Probe::of(key.borrowed()).0),
             Subject::Tag(_) | Subject::All => None,
         };
-        let filter = self.inner.names.filter(cache);
+        let filter = self.names().filter(cache);
         match subjects.into_iter().map(probe).collect::<Option<Vec<_>>>() {
             Some(probes) => ANNOUNCE.on(&filter, by).arg(probes.as_flattened()).take(),
             None => Cmd::del(filter),
@@ -119,12 +123,12 @@ impl RedisStore {
     /// The command that comes before every change of a record or a stamp.
     fn begin_write(&self, cache: &SmolStr) -> Cmd {
         self.inner.lanes.server.failovers.note_write(cache);
-        Cmd::del(self.inner.names.stamp(cache, Stamp::Writes))
+        Cmd::del(self.names().stamp(cache, Stamp::Writes))
     }
 
     /// Uses nothing that a Redis which is out of memory would refuse.
     fn evictions(&self, by: By, evictions: &[Eviction]) -> Request {
-        let Inner { names, origin, .. } = &*self.inner;
+        let (names, origin) = (self.names(), self.inner.origin);
         let mut pipeline = redis::pipe();
         for run in evictions.chunk_by(|one, next| one.cache == next.cache) {
             let cache = &run[0].cache;
@@ -134,7 +138,7 @@ impl RedisStore {
                 .iter()
                 .filter(|eviction| !eviction.is_announcement)
                 .map(|eviction| {
-                    (names.of(cache, &eviction.subject), format::eviction_notice(*origin, eviction))
+                    (names.of(cache, &eviction.subject), format::eviction_notice(origin, eviction))
                 })
                 .unzip();
             if !doomed.is_empty() {
@@ -147,23 +151,22 @@ impl RedisStore {
     async fn put(
         &self,
         address: &Address,
-        token: &[u8],
-        arguments: &[&[u8]],
+        operation: Operation<'_>,
     ) -> Result<Option<Token>, StoreError> {
         let eviction = Eviction::new(&address.cache, Subject::Key(address.key.clone()));
         let notice = format::eviction_notice(self.inner.origin, &eviction);
+        let mut changes = Changes::with_capacity(1);
+        let place = changes.add(self.names(), address, operation);
         let build = |by| {
             let mut pipeline = redis::pipe();
             pipeline.add_command(self.begin_write(&address.cache));
-            pipeline.add_command(
-                self.record_call(by, address, "store", token).arg(arguments).arg(&notice).take(),
-            );
+            pipeline.add_command(changes.call(by, &self.inner.lanes.server).arg(&notice).take());
             Request::Several(pipeline)
         };
         // Apart, since a store that is sent again for the other script's sake would look refused.
         let announce = |by| Request::One(self.announce(by, &address.cache, [&eviction.subject]));
         let (_, stored) = try_join(self.send(announce), self.send(build)).await?;
-        Ok(token_in(stored))
+        Ok(Changes::take(place, &mut batch::expect_values(stored, 1)?))
     }
 }
 
@@ -173,9 +176,9 @@ impl Store for RedisStore {
     }
 
     fn read<'a>(&'a self, address: &'a Address, tags: &'a [Key]) -> StoreFuture<'a, Snapshot> {
-        match self.inner.lanes.current() {
-            Ok(lane) => Box::pin(batch::read(lane, &self.inner.names, address, tags)),
-            Err(error) => Box::pin(std::future::ready(Err(store_error(&error)))),
+        match self.lane() {
+            Ok(lane) => Box::pin(reads::read(lane, address, tags)),
+            Err(error) => Box::pin(std::future::ready(Err(error))),
         }
     }
 
@@ -184,20 +187,11 @@ impl Store for RedisStore {
         addresses: &'a [&'a Address],
         tags: &'a [Key],
     ) -> StoreFuture<'a, Vec<Snapshot>> {
-        Box::pin(async move {
-            let lane = self.inner.lanes.current().map_err(|error| store_error(&error))?;
-            batch::read_many(&lane, &self.inner.names, addresses, tags).await
-        })
+        Box::pin(async move { reads::read_many(&*self.lane()?, addresses, tags).await })
     }
 
     fn lease<'a>(&'a self, address: &'a Address, claim: Claim) -> StoreFuture<'a, Option<Token>> {
-        Box::pin(async move {
-            let (nonce, identity) = (nonce(), format::identity(claim.stamp, claim.format));
-            let (life, until) = (format::life(claim.keep), claim.until.0.to_string());
-            let arguments = [&nonce, &identity, &life, format::purpose(claim.purpose), &until]
-                .map(str::as_bytes);
-            self.change_record(address, "lease", &claim.revision, &arguments).await
-        })
+        Box::pin(async move { self.change(address, Operation::Lease(&claim)).await })
     }
 
     fn update<'a>(
@@ -207,27 +201,10 @@ impl Store for RedisStore {
         change: Change,
     ) -> StoreFuture<'a, bool> {
         Box::pin(async move {
-            let ending = change.ending().map_or("", format::ending).as_bytes();
-            let text;
-            let (operation, arguments) = match &change {
-                Change::Renew(until) | Change::Pause(until) => {
-                    text = until.0.to_string();
-                    (if ending.is_empty() { "renew" } else { "pause" }, vec![text.as_bytes()])
-                }
-                Change::Fail | Change::Abandon => ("release", vec![ending]),
-                Change::Discard => {
-                    text = format::life(None);
-                    ("store", vec![ending, text.as_bytes(), b""])
-                }
-                Change::Fill(entry) | Change::Put(entry) => {
-                    text = format::life(Some(entry.life));
-                    ("store", vec![ending, text.as_bytes(), entry.payload.as_bytes()])
-                }
-            };
-            let token = format::token(token);
+            let operation = Operation::Update(token, &change);
             let held = match change {
-                Change::Put(_) => self.put(address, token.as_bytes(), &arguments).await?,
-                _ => self.change_record(address, operation, token.as_bytes(), &arguments).await?,
+                Change::Put(_) => Box::pin(self.put(address, operation)).await?,
+                _ => self.change(address, operation).await?,
             };
             Ok(held.is_some())
         })
@@ -235,7 +212,7 @@ impl Store for RedisStore {
 
     fn stamp<'a>(&'a self, cache: &'a str, stamp: Stamp) -> StoreFuture<'a, Token> {
         Box::pin(async move {
-            let key = self.inner.names.stamp(cache, stamp);
+            let key = self.names().stamp(cache, stamp);
             expect_token(self.run(&STAMP, &key, (nonce(), "never")).await?)
         })
     }
@@ -252,15 +229,12 @@ impl Store for RedisStore {
                 Timestamp::NEVER => "never".into(),
                 moment => (moment.since(self.now()).as_millis() + 1000).to_string(),
             };
-            expect_token(
-                self.run(&STAMP, &self.inner.names.tag(cache, tag), (nonce(), life)).await?,
-            )
+            expect_token(self.run(&STAMP, &self.names().tag(cache, tag), (nonce(), life)).await?)
         })
     }
 
     fn take_write_stamp<'a>(&'a self, cache: &'a str) -> StoreFuture<'a, Option<Token>> {
-        let take =
-            move |_| Request::One(Cmd::get_del(self.inner.names.stamp(cache, Stamp::Writes)));
+        let take = move |_| Request::One(Cmd::get_del(self.names().stamp(cache, Stamp::Writes)));
         Box::pin(async move { self.send(take).await.map(token_in) })
     }
 
@@ -271,8 +245,7 @@ impl Store for RedisStore {
     fn watch<'a>(&'a self, address: &'a Address, token: Token) -> StoreFuture<'a, Ending> {
         Box::pin(async move {
             let mut watch = self.inner.watchers.add(address, token);
-            let held =
-                self.change_record(address, "watch", format::token(token).as_bytes(), &[]).await?;
+            let held = self.change(address, Operation::Watch(token)).await?;
             let ending = if held.is_some() {
                 (&mut watch.ending).await.ok()
             } else {

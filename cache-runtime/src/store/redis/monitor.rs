@@ -69,7 +69,7 @@ impl<'a> Session<'a> {
             }
             opened => opened?,
         };
-        session.step(server.probe(&mut connection, &inner.names)).await?;
+        session.step(server.probe(&mut connection)).await?;
         server.settle_on(&session.located);
         session.step(server.identify(&mut connection)).await?;
         Ok((session, subscription, connection))
@@ -97,7 +97,7 @@ impl<'a> Session<'a> {
         self.located = self.locate().await?;
         let client = Client::open(self.located.clone())?;
         let mut subscription = self.step(client.get_async_pubsub()).await?;
-        self.step(subscription.subscribe(&self.inner.names.channel)).await?;
+        self.step(subscription.subscribe(&self.inner.lanes.server.names.channel)).await?;
         Ok(subscription)
     }
 
@@ -133,7 +133,7 @@ impl<'a> Session<'a> {
                     return Ok(());
                 }
             }
-            self.step(server.probe(&mut connection, &self.inner.names)).await?;
+            self.step(server.probe(&mut connection)).await?;
         }
     }
 }

@@ -4,9 +4,11 @@ use super::RedisStore;
 use super::connection::Request;
 use super::error::store_error;
 use super::format;
+use super::lane::Lane;
 use crate::store::{StoreError, Token};
 use once_cell::sync::Lazy;
 use redis::{Cmd, ErrorKind, ServerErrorKind, Value};
+use tokio::time::Instant;
 
 pub(super) struct Script {
     source: &'static str,
@@ -37,32 +39,42 @@ pub(super) enum By {
 }
 
 impl Script {
-    /// The call on `key`, which is yet to get its arguments.
-    pub(super) fn on(&self, key: &str, by: By) -> Cmd {
+    /// The call, which is yet to get its keys and arguments.
+    pub(super) fn call(&self, by: By) -> Cmd {
         let (verb, script) = match by {
             By::Hash => ("EVALSHA", self.hash.as_str()),
             By::Source => ("EVAL", self.source),
         };
-        let mut command = redis::cmd(verb);
-        command.arg(script).arg(1).arg(key);
-        command
+        redis::cmd(verb).arg(script).take()
+    }
+
+    /// The call on `key`, which is yet to get its arguments.
+    pub(super) fn on(&self, key: &str, by: By) -> Cmd {
+        self.call(by).arg(1).arg(key).take()
+    }
+}
+
+impl Lane {
+    /// Sends what `build` makes, and all of it again with sources if Redis lacks a script.
+    pub(super) async fn send_scripts(
+        &self,
+        build: impl Fn(By) -> Request,
+        deadline: Instant,
+    ) -> Result<Value, StoreError> {
+        let answer = match self.send(&build(By::Hash), deadline).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                Box::pin(self.send(&build(By::Source), deadline)).await
+            }
+            answer => answer,
+        };
+        answer.map_err(|error| store_error(&error))
     }
 }
 
 impl RedisStore {
-    /// Sends what `build` makes, and all of it again with sources if Redis lacks a script.
     pub(super) async fn send(&self, build: impl Fn(By) -> Request) -> Result<Value, StoreError> {
-        let sent = async {
-            let lane = self.inner.lanes.current()?;
-            let deadline = lane.deadline();
-            match lane.send(&build(By::Hash), deadline).await {
-                Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                    lane.send(&build(By::Source), deadline).await
-                }
-                result => result,
-            }
-        };
-        sent.await.map_err(|error| store_error(&error))
+        let lane = self.lane()?;
+        lane.send_scripts(build, lane.deadline()).await
     }
 
     pub(super) async fn run(

@@ -19,6 +19,7 @@ const LEAST_DRIFT_MILLIS: u64 = 20;
 
 pub(super) struct Server {
     pub(super) topology: Topology,
+    pub(super) names: Names,
     pub(super) deadline: Duration,
     pub(super) failovers: Failovers,
     pub(super) listener: OnceCell<Listener>,
@@ -35,8 +36,9 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) fn new(topology: Topology, deadline: Duration, clock: Clock) -> Self {
+    pub(super) fn new(topology: Topology, prefix: &str, deadline: Duration, clock: Clock) -> Self {
         Self {
+            names: Names::new(prefix, topology.settings().redis_settings().db()),
             topology,
             deadline,
             failovers: Failovers::default(),
@@ -83,17 +85,13 @@ impl Server {
     }
 
     /// Checks the user's permissions, and samples Redis's time.
-    pub(super) async fn probe(
-        &self,
-        connection: &mut Connection,
-        names: &Names,
-    ) -> RedisResult<()> {
+    pub(super) async fn probe(&self, connection: &mut Connection) -> RedisResult<()> {
         let mut probe = redis::cmd("EVAL");
         probe
             .arg(include_str!("scripts/probe.lua"))
             .arg(1)
-            .arg(names.probe(self.failed_probes.load(Relaxed)))
-            .arg(&names.channel);
+            .arg(self.names.probe(self.failed_probes.load(Relaxed)))
+            .arg(&self.names.channel);
         let sent = self.clock.now();
         let answer = connection.run(&probe).await.map_err(|error| match error.kind() {
             ErrorKind::Server(ServerErrorKind::Moved) if !self.topology.is_cluster() => {

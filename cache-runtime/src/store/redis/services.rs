@@ -21,7 +21,7 @@ impl Filters for RedisStore {
         Box::pin(async move {
             let hashes: Vec<_> = probes.iter().flat_map(|probe| probe.0).collect();
             let answer =
-                self.run(&CHECK, &self.inner.names.filter(cache), (self.now().0, hashes)).await?;
+                self.run(&CHECK, &self.names().filter(cache), (self.now().0, hashes)).await?;
             Ok(match answer {
                 Value::BulkString(digits) if digits.len() == probes.len() + 1 => Some(Answers {
                     is_overfull: digits[0] == b'1',
@@ -35,7 +35,7 @@ impl Filters for RedisStore {
     fn begin<'a>(&'a self, cache: &'a str, size: Size) -> StoreFuture<'a, Token> {
         let arguments = ("begin", nonce(), size.bytes, size.hashes);
         Box::pin(async move {
-            expect_token(self.run(&REBUILD, &self.inner.names.filter(cache), arguments).await?)
+            expect_token(self.run(&REBUILD, &self.names().filter(cache), arguments).await?)
         })
     }
 
@@ -67,7 +67,7 @@ impl Services for RedisStore {
     ) -> StoreFuture<'a, Result<(), Duration>> {
         Box::pin(async move {
             let per = Timestamp(0).after(rate.per).0;
-            let window = self.inner.names.window(limiter, rate.permits, per, key);
+            let window = self.names().window(limiter, rate.permits, per, key);
             match self.run(&RATE, &window, (rate.permits, self.now().0, per)).await? {
                 Value::Int(0) => Ok(Ok(())),
                 Value::Int(wait) => Ok(Err(Duration::from_millis(wait.unsigned_abs()))),
@@ -81,7 +81,7 @@ impl Services for RedisStore {
     }
 
     fn name(&self, address: &Address) -> String {
-        self.inner.names.entry(&address.cache, &address.key)
+        self.names().entry(&address.cache, &address.key)
     }
 
     fn read_copy<'a>(
@@ -91,7 +91,7 @@ impl Services for RedisStore {
     ) -> StoreFuture<'a, Option<Record>> {
         // `MGET` reads a key of another type as missing.
         let read = move |_| {
-            Request::One(redis::cmd("MGET").arg(self.inner.names.copy(address, number)).take())
+            Request::One(redis::cmd("MGET").arg(self.names().copy(address, number)).take())
         };
         Box::pin(async move {
             let [stored]: [_; 1] =
@@ -115,7 +115,7 @@ impl Services for RedisStore {
             );
             let stored = [header.as_bytes(), entry.payload.as_bytes()].concat();
             let life = entry.life.expires_at.0.saturating_sub(self.now().0).max(1);
-            let name = self.inner.names.copy(address, number);
+            let name = self.names().copy(address, number);
             let write =
                 |_| Request::One(redis::cmd("SET").arg((&name, &stored, "PX", life)).take());
             self.send(write).await.map(drop)
@@ -143,7 +143,7 @@ impl RedisStore {
         arguments: impl redis::ToRedisArgs + Send + Sync + 'a,
     ) -> StoreFuture<'a, bool> {
         Box::pin(async move {
-            Ok(token_in(self.run(&REBUILD, &self.inner.names.filter(cache), arguments).await?)
+            Ok(token_in(self.run(&REBUILD, &self.names().filter(cache), arguments).await?)
                 .is_some())
         })
     }
@@ -157,7 +157,7 @@ impl RedisStore {
     ) -> RedisResult<u64> {
         let deadline = || Instant::now() + self.inner.lanes.server.deadline;
         let mut connection = within(deadline(), Connection::open_single(primary)).await?;
-        let (pattern, current) = (self.inner.names.entries_pattern(cache), format::stamped(stamp));
+        let (pattern, current) = (self.names().entries_pattern(cache), format::stamped(stamp));
         let (mut cursor, mut purged) = (0, 0);
         loop {
             let scan = redis::cmd("SCAN")

@@ -75,7 +75,7 @@ fn a_lease_that_the_script_cannot_find_is_no_record() {
 fn any_records_agree_with_the_script_and_with_their_spelling() {
     let script = include_str!("../scripts/record.lua");
     for pattern in [
-        r"string.match(string.sub(stored, 1, 160), '^[^\n]*')",
+        r"string.sub(stored, 1, math.min((string.find(stored, '\n', 1, true) or 161) - 1, 160))",
         r"'^(c1 %x+ %x+) (%w+ %w+) (%x+) (%l+) (%d+)(%*?)$'",
     ] {
         assert!(script.contains(pattern), "change `script_header` and `script_lease` to match");
@@ -189,7 +189,7 @@ fn spell_notice(notice: &Notice) -> String {
         Notice::Evicted { origin, eviction } => eviction_notice(*origin, eviction),
         // As `wake` in `record.lua` does.
         Notice::Ended { lease, ending: how, address: Address { cache, key } } => {
-            format!("c1 {} {} {}", token(*lease), ending(*how), subject(cache, key))
+            format!("c1 {} {} {}", token(*lease), ending(*how), Names::new("", 0).entry(cache, key))
         }
     }
 }

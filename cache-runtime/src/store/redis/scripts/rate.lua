@@ -1,4 +1,5 @@
 -- Takes a permit from the window at KEYS[1]. Gives 0, or the milliseconds until there are new ones.
+local stored = fetch(KEYS[1])
 local permits, now, per = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local used, ends = string.match(stored, '^r1 (%d+) (%d+)$')
 used, ends = tonumber(used), tonumber(ends)

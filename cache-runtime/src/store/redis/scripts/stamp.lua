@@ -1,5 +1,6 @@
 -- Gives the stamp at KEYS[1], creating it if it is missing. ARGV[1] is a nonce. It is kept for at
 -- least ARGV[2] milliseconds, or without end if that is 'never'.
+local stored = fetch(KEYS[1])
 local left = -2
 if #stored == 16 and string.match(stored, '^%x+$') then
   left = redis.call('PTTL', KEYS[1])

@@ -1,3 +1,6 @@
 -- A key of another type counts as missing, and is overwritten.
-local stored = redis.pcall('GET', KEYS[1])
-if type(stored) ~= 'string' then stored = '' end
+local function fetch(key)
+  local stored = redis.pcall('GET', key)
+  return type(stored) == 'string' and stored or ''
+end
+
