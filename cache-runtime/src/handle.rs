@@ -139,8 +139,22 @@ impl<T: LocalValue> Cache<T> {
         reads.invoke(load).await
     }
 
-    #[inline]
+    /// Two copies of the hit path, as in [`Reads::peek`].
+    #[inline(always)]
     fn peek<R: Outcome<T>>(&self, reads: &mut Reads<R, T>, key: &impl CacheKey) -> Option<R> {
+        if self.tags.is_some() || Context::is_set() {
+            return self.peek_scoped(reads, key);
+        }
+        let codec = Codec::new(self.codec.erased);
+        reads.peek_in(Context::NONE, &self.binding, None, codec, key, Some(&[]))
+    }
+
+    #[inline(never)]
+    fn peek_scoped<R: Outcome<T>>(
+        &self,
+        reads: &mut Reads<R, T>,
+        key: &impl CacheKey,
+    ) -> Option<R> {
         let tags = self.tag_keys();
         Context::with(|context| reads.peek_in(context, &self.binding, None, self.codec, key, tags))
     }

@@ -45,7 +45,8 @@ async fn a_new_working_set_displaces_the_old_one() {
             cache.get_or_load(id, ready(id)).await;
         }
     }
-    assert!(survivors(&cache, 1000..1900).await > 850);
+    let kept = survivors(&cache, 1000..1900).await;
+    assert!(kept > 850, "{kept}");
 }
 
 #[tokio::test]
@@ -103,4 +104,31 @@ async fn random_operations_never_give_an_old_value_or_pass_the_capacity() {
         assert!(stats(&manager, "random").local_entries <= 64);
     }
     assert!(stats(&manager, "random").hits() > 3000);
+}
+
+#[tokio::test]
+async fn shards_hold_the_whole_capacity_and_share_it_out_again_after_a_clear() {
+    let clock = ManualClock::new();
+    let builder = CacheManager::builder().defaults(CacheConfig::new().capacity(10_000));
+    let manager = builder.clock(clock.clone()).build().await.unwrap();
+    let cache = manager.cache::<u64>("sharded");
+    for keys in [0..10_000, 10_000..20_000] {
+        for key in keys.clone() {
+            cache.put(key, key).await;
+        }
+        assert_eq!(cache.get_many(keys).await.len(), 10_000);
+        cache.clear().await;
+        clock.advance(MINUTE);
+        eventually("all are swept", async || stats(&manager, "sharded").local_entries == 0).await;
+    }
+}
+
+#[tokio::test]
+async fn dropping_a_manager_frees_its_values() {
+    let (cache, value) = (CacheManager::local().cache::<Arc<u8>>("dropped"), Arc::new(0));
+    for id in 0..1000 {
+        cache.put(id, value.clone()).await;
+    }
+    drop(cache);
+    eventually("the values are dropped", async || Arc::strong_count(&value) == 1).await;
 }

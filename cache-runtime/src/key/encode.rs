@@ -1,8 +1,8 @@
-//! The serializer that spells keys. `docs/formats.md` gives the grammar.
+//! The serializer that encodes keys. `docs/formats.md` gives their spelling.
 
-use super::RESERVED;
-use super::packed::pack_word;
-use percent_encoding::utf8_percent_encode;
+use super::packer::Packer;
+use super::words::{parse_number, parse_uuid};
+use super::{CacheKey, Encoded, KeyRef};
 use serde::ser::{self, Serialize, SerializeMap, SerializeSeq};
 use std::any::type_name;
 use std::fmt::{self, Error, Write};
@@ -19,64 +19,48 @@ enum Kind {
     Group = 6,
 }
 
-/// True only of bytes that are not [`RESERVED`], though not of all those.
-#[inline]
-pub(super) fn is_surely_plain(byte: u8) -> bool {
-    matches!(byte, b'-'..=b'z') & (byte != b'=')
-}
-
-/// With no early exit, each chunk is a few vector instructions.
-#[inline]
-fn is_all_plain(text: &[u8]) -> bool {
-    let is_plain = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & is_surely_plain(*byte));
-    match text.last_chunk::<16>() {
-        Some(last) => {
-            is_plain(last) && text.as_chunks::<16>().0.iter().all(|chunk| is_plain(chunk))
-        }
-        None => is_plain(text),
-    }
-}
-
-/// Takes the pieces of a key's spelling.
-pub(super) trait Sink {
-    fn text(&mut self, text: &[u8]) -> fmt::Result;
-
-    fn number(&mut self, number: u64) -> fmt::Result;
-
-    fn uuid(&mut self, uuid: [u8; 16]) -> fmt::Result;
-
-    /// The text so far, by which items are sorted, if this sink keeps it.
-    fn spelling(&mut self) -> Result<&mut Vec<u8>, Error>;
-}
-
-pub(super) struct Encoder<S> {
-    pub(super) sink: S,
-    pub(super) kind: u64,
+/// Stack space in which one key is encoded.
+pub(crate) struct KeyBuffer {
+    packer: Packer,
+    kind: u64,
     /// `Some`s entered since the last byte was written, which tells `Some(None)` from `None`.
     somes: usize,
     /// Whether the value at hand is a `Uuid`, which is asked for its bytes instead of its text.
     is_uuid: bool,
 }
 
-impl<S: Sink> Write for Encoder<S> {
+impl Write for KeyBuffer {
     #[inline(always)]
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.somes = 0;
-        self.sink.text(text.as_bytes())
+        self.out().text(text.as_bytes());
+        Ok(())
     }
 }
 
-impl<S: Sink> Encoder<S> {
+impl KeyBuffer {
     #[inline(always)]
-    pub(super) fn new(sink: S) -> Self {
-        Self { sink, kind: 0, somes: 0, is_uuid: false }
+    pub(crate) fn new() -> Self {
+        Self { packer: Packer::new(), kind: 0, somes: 0, is_uuid: false }
     }
 
-    /// Other types keep their text, since the compact form of some leaves fields out.
+    /// `None` if the key's `Serialize` impl fails.
     #[inline(always)]
-    pub(super) fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
+    pub(crate) fn encode<K: CacheKey + ?Sized>(&mut self, key: &K) -> Option<Encoded<'_>> {
+        self.value(key).ok()?;
+        Some(Encoded { kind: self.kind, key: self.packer.finish() })
+    }
+
+    /// Other types than `Uuid` keep their text, since the compact form of some leaves fields out.
+    #[inline(always)]
+    fn value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
         self.is_uuid = matches!(type_name::<T>(), "uuid::Uuid" | "&uuid::Uuid" | "&&uuid::Uuid");
         value.serialize(self)
+    }
+
+    #[inline(always)]
+    fn out(&mut self) -> &mut Packer {
+        self.somes = 0;
+        &mut self.packer
     }
 
     #[inline(always)]
@@ -89,45 +73,49 @@ impl<S: Sink> Encoder<S> {
         self.note(xxh3_64(name.as_bytes()));
     }
 
-    #[inline]
-    fn word(&mut self, text: &str) -> fmt::Result {
-        self.somes = 0;
-        if let Some(packed) = pack_word(&mut self.sink, text.as_bytes()) {
-            packed
+    #[inline(always)]
+    fn word(&mut self, text: &str) {
+        let (out, text) = (self.out(), text.as_bytes());
+        if let Some(number) = parse_number(text) {
+            out.number(number);
+        } else if let Some(uuid) = parse_uuid(text) {
+            out.uuid(uuid);
         } else if text.is_empty() {
-            self.write_str("\"\"")
-        } else if is_all_plain(text.as_bytes()) {
-            self.write_str(text)
+            (0..2).for_each(|_| out.mark(b'"'));
         } else {
-            utf8_percent_encode(text, RESERVED).try_for_each(|piece| self.write_str(piece))
+            out.text(text);
         }
     }
 
     #[inline(always)]
     fn integer<I: itoa::Integer + TryInto<u64>>(&mut self, integer: I) -> fmt::Result {
         self.note(Kind::Integer as u64);
-        self.somes = 0;
         match integer.try_into() {
-            Ok(number) => self.sink.number(number),
-            Err(_) => self.write_str(itoa::Buffer::new().format(integer)),
+            Ok(number) => self.out().number(number),
+            Err(_) => self.out().text(itoa::Buffer::new().format(integer).as_bytes()),
         }
+        Ok(())
     }
 
     #[inline(always)]
-    fn open(&mut self, order: Order) -> Result<Group<'_, S>, Error> {
+    fn open(&mut self, order: Order) -> Result<Group<'_>, Error> {
         self.note(Kind::Group as u64);
-        self.write_str("(")?;
+        self.packer.enter_group();
+        self.out().mark(b'(');
         let sorted = match order {
             Order::Kept => None,
-            Order::Sorted => Some(Sorted { start: self.sink.spelling()?.len(), items: Vec::new() }),
+            Order::Sorted => Some(Sorted { start: self.packer.spill().len(), items: Vec::new() }),
         };
-        Ok(Group { encoder: self, is_empty: true, sorted })
+        Ok(Group { buffer: self, is_empty: true, sorted })
     }
 
     #[inline]
-    fn open_named(&mut self, name: &str, variant: Option<&str>) -> Result<Group<'_, S>, Error> {
+    fn open_named(&mut self, name: &str, variant: Option<&str>) -> Result<Group<'_>, Error> {
         self.note_type(name);
-        variant.map_or(Ok(()), |variant| self.word(variant))?;
+        if let Some(variant) = variant {
+            self.packer.enter_group();
+            self.word(variant);
+        }
         self.open(Order::Kept)
     }
 }
@@ -155,60 +143,70 @@ impl Order {
 }
 
 /// The items between one pair of parentheses.
-pub(super) struct Group<'a, S> {
-    encoder: &'a mut Encoder<S>,
+pub(crate) struct Group<'a> {
+    buffer: &'a mut KeyBuffer,
     is_empty: bool,
     sorted: Option<Sorted>,
 }
 
 struct Sorted {
     start: usize,
-    /// The text and kind of each finished item.
+    /// The bytes and kind of each finished item.
     items: Vec<(Vec<u8>, u64)>,
 }
 
-impl<S: Sink> Group<'_, S> {
-    #[inline(always)]
-    fn begin_item(&mut self) -> fmt::Result {
-        if let Some(sorted) = &mut self.sorted {
-            sorted.items.push((Vec::new(), std::mem::take(&mut self.encoder.kind)));
-        } else if !std::mem::take(&mut self.is_empty) {
-            self.encoder.write_str(",")?;
+impl Sorted {
+    fn write(mut self, buffer: &mut KeyBuffer) {
+        self.items.sort_by_cached_key(|(packed, kind)| (KeyRef::Long(packed).spelling(), *kind));
+        for (position, (packed, kind)) in self.items.iter().enumerate() {
+            if position > 0 {
+                buffer.out().mark(b',');
+            }
+            buffer.out().text(packed);
+            buffer.note(*kind);
         }
-        Ok(())
+    }
+}
+
+impl Group<'_> {
+    #[inline(always)]
+    fn begin_item(&mut self) {
+        if let Some(sorted) = &mut self.sorted {
+            sorted.items.push((Vec::new(), std::mem::take(&mut self.buffer.kind)));
+        } else if !std::mem::take(&mut self.is_empty) {
+            self.buffer.out().mark(b',');
+        }
     }
 
     #[inline(always)]
     fn end_item<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {
-        self.encoder.value(value)?;
+        self.buffer.value(value)?;
         if let Some(Sorted { start, items }) = &mut self.sorted
-            && let Some((text, kind)) = items.last_mut()
+            && let Some((packed, kind)) = items.last_mut()
         {
-            *text = self.encoder.sink.spelling()?.split_off(*start);
-            std::mem::swap(kind, &mut self.encoder.kind);
+            *packed = self.buffer.packer.spill().split_off(*start);
+            std::mem::swap(kind, &mut self.buffer.kind);
         }
         Ok(())
     }
 
     #[inline(always)]
     fn item<T: Serialize + ?Sized>(&mut self, field: Option<&str>, value: &T) -> fmt::Result {
-        self.begin_item()?;
+        self.begin_item();
         if let Some(field) = field {
-            self.encoder.word(field)?;
-            self.encoder.write_str("=")?;
+            self.buffer.word(field);
+            self.buffer.out().mark(b'=');
         }
         self.end_item(value)
     }
 
     #[inline(always)]
     fn close(self) -> fmt::Result {
-        if let Some(Sorted { mut items, .. }) = self.sorted {
-            items.sort_unstable();
-            items.iter().for_each(|(_, kind)| self.encoder.note(*kind));
-            let texts: Vec<_> = items.into_iter().map(|(text, _)| text).collect();
-            self.encoder.sink.text(&texts.join(&b','))?;
+        if let Some(sorted) = self.sorted {
+            sorted.write(self.buffer);
         }
-        self.encoder.write_str(")")
+        self.buffer.out().mark(b')');
+        Ok(())
     }
 }
 
@@ -221,16 +219,16 @@ macro_rules! integers {
     )*};
 }
 
-impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
+impl<'a> ser::Serializer for &'a mut KeyBuffer {
     type Ok = ();
     type Error = Error;
-    type SerializeSeq = Group<'a, S>;
-    type SerializeTuple = Group<'a, S>;
-    type SerializeTupleStruct = Group<'a, S>;
-    type SerializeTupleVariant = Group<'a, S>;
-    type SerializeMap = Group<'a, S>;
-    type SerializeStruct = Group<'a, S>;
-    type SerializeStructVariant = Group<'a, S>;
+    type SerializeSeq = Group<'a>;
+    type SerializeTuple = Group<'a>;
+    type SerializeTupleStruct = Group<'a>;
+    type SerializeTupleVariant = Group<'a>;
+    type SerializeMap = Group<'a>;
+    type SerializeStruct = Group<'a>;
+    type SerializeStructVariant = Group<'a>;
 
     integers! {
         serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
@@ -264,7 +262,8 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
     #[inline]
     fn serialize_str(self, text: &str) -> fmt::Result {
         self.note(Kind::Text as u64);
-        self.word(text)
+        self.word(text);
+        Ok(())
     }
 
     #[inline(always)]
@@ -273,13 +272,14 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
             return self.collect_seq(bytes);
         };
         self.note(Kind::Text as u64);
-        self.somes = 0;
-        self.sink.uuid(uuid)
+        self.out().uuid(uuid);
+        Ok(())
     }
 
     fn serialize_none(self) -> fmt::Result {
         self.note(Kind::None as u64);
-        (0..=self.somes).try_for_each(|_| self.write_str("~"))
+        (0..=self.somes).for_each(|_| self.out().mark(b'~'));
+        Ok(())
     }
 
     #[inline]
@@ -304,7 +304,8 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         variant: &'static str,
     ) -> fmt::Result {
         self.note_type(name);
-        self.word(variant)
+        self.word(variant);
+        Ok(())
     }
 
     #[inline]
@@ -329,16 +330,16 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         group.close()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Group<'a, S>, Error> {
+    fn serialize_seq(self, _: Option<usize>) -> Result<Group<'a>, Error> {
         self.open(Order::Kept)
     }
 
     #[inline(always)]
-    fn serialize_tuple(self, _: usize) -> Result<Group<'a, S>, Error> {
+    fn serialize_tuple(self, _: usize) -> Result<Group<'a>, Error> {
         self.open(Order::Kept)
     }
 
-    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Group<'a, S>, Error> {
+    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Result<Group<'a>, Error> {
         self.open_named(name, None)
     }
 
@@ -348,15 +349,15 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Group<'a, S>, Error> {
+    ) -> Result<Group<'a>, Error> {
         self.open_named(name, Some(variant))
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Group<'a, S>, Error> {
+    fn serialize_map(self, _: Option<usize>) -> Result<Group<'a>, Error> {
         self.open(Order::Sorted)
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Group<'a, S>, Error> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> Result<Group<'a>, Error> {
         self.open_named(name, None)
     }
 
@@ -366,7 +367,7 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> Result<Group<'a, S>, Error> {
+    ) -> Result<Group<'a>, Error> {
         self.open_named(name, Some(variant))
     }
 
@@ -388,7 +389,7 @@ impl<'a, S: Sink> ser::Serializer for &'a mut Encoder<S> {
 
 macro_rules! groups {
     ($($group:ident::$method:ident($($field:ident)?))*) => {$(
-        impl<S: Sink> ser::$group for Group<'_, S> {
+        impl ser::$group for Group<'_> {
             type Ok = ();
             type Error = Error;
 
@@ -414,14 +415,15 @@ groups! {
     SerializeStructVariant::serialize_field(field)
 }
 
-impl<S: Sink> SerializeMap for Group<'_, S> {
+impl SerializeMap for Group<'_> {
     type Ok = ();
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> fmt::Result {
-        self.begin_item()?;
-        self.encoder.value(key)?;
-        self.encoder.write_str("=")
+        self.begin_item();
+        self.buffer.value(key)?;
+        self.buffer.out().mark(b'=');
+        Ok(())
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> fmt::Result {

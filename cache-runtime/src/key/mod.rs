@@ -1,12 +1,13 @@
 //! Keys: any `Serialize` value, spelled as short readable text.
 
-mod buffer;
 mod encode;
 mod packed;
+mod packer;
 #[cfg(test)]
 mod tests;
+mod words;
 
-pub(crate) use buffer::KeyBuffer;
+pub(crate) use encode::KeyBuffer;
 
 use packed::Short;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -73,7 +74,7 @@ pub(crate) enum KeyRef<'a> {
 impl Key {
     /// The key that displays as `text`.
     pub fn from_text(text: &str) -> Self {
-        packed::pack(text.as_bytes())
+        packed::to_key(packed::pack(text.as_bytes()))
     }
 
     /// `None` if the key's `Serialize` impl fails.

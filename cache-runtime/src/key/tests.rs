@@ -1,6 +1,7 @@
 use super::*;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use sha2::Digest;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use uuid::Uuid;
 
@@ -10,8 +11,7 @@ fn encode<K: Serialize + ?Sized>(key: &K) -> (String, u64) {
     let mut buffer = KeyBuffer::new();
     let encoded = buffer.encode(key).unwrap();
     let (packed, text) = (encoded.key.to_key(), encoded.key.to_key().to_string());
-    // Every key in these tests must come out the same by each of the three routes.
-    assert!(buffer::through_spelling(key) == Some((packed.clone(), encoded.kind)), "{text}");
+    // Other processes know a key only by its spelling.
     assert!(Key::from_text(&text) == packed, "{text}");
     (text, encoded.kind)
 }
@@ -116,14 +116,56 @@ fn the_limit_is_on_the_spelling_however_it_packs() {
         let key = text(&(&padding, id, u64::MAX, 1));
         assert_eq!(key == spelled, (1..).contains(&len) && spelled.len() <= 256, "{len}");
         assert!(key.len() <= 256);
-        assert!(text(&format!("{padding},")).len() <= 256);
+        for piece in [",", "é", " "] {
+            assert!(text(&piece.repeat(len)).len() <= 256);
+        }
+        assert!(text(&vec![1; len]).len() <= 256 && text(&vec![id; len]).len() <= 256);
     }
+}
+
+#[test]
+fn the_order_in_which_batches_lease_is_pinned() {
+    let long = "a".repeat(24);
+    let keys = ["a", "b", "(a,9)", "(a,10)", "9", "10", ID, &long].map(Key::from_text);
+    assert!(keys.is_sorted());
+}
+
+#[test]
+fn a_key_is_serialized_once() {
+    struct Drained(std::cell::Cell<BTreeSet<u64>>);
+    impl Serialize for Drained {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            self.0.take().serialize(serializer)
+        }
+    }
+    let set = || BTreeSet::from_iter(0..500);
+    assert_eq!(encode(&Drained(set().into())), encode(&set()));
 }
 
 #[test]
 fn any_text_displays_as_itself() {
     let mut rng = StdRng::seed_from_u64(11);
-    let pieces = ["0", "1", "9223372036854775808", ID, "(", ")", ",", "=", "-", "é", "\0", "a"];
+    let pieces = [
+        "0",
+        "1",
+        "9223372036854775808",
+        ID,
+        "(",
+        ")",
+        ",",
+        "=",
+        "-",
+        "é",
+        "\0",
+        "a",
+        "%",
+        "%2C",
+        "%2c",
+        "%41",
+        "%C3",
+        "%FE",
+        "~",
+    ];
     for _ in 0..20_000 {
         let count = rng.random_range(0..30);
         let text: String = (0..count).map(|_| pieces[rng.random_range(0..pieces.len())]).collect();
@@ -150,6 +192,10 @@ fn long_keys_end_in_a_hash() {
     assert_eq!(text(&"a".repeat(256)), "a".repeat(256));
     let digest = "e8d95cc2b4bc198c54b40bd214df958afb65f5e73d2c2eafe0593cf5c635c1f0";
     assert_eq!(text(&"a".repeat(257)), format!("{}#{digest}", "a".repeat(191)));
+    let spelled = format!("({})", ["1"; 999].join(","));
+    let digest =
+        const_hex::Buffer::<32>::new().const_format(&sha2::Sha256::digest(&spelled).into());
+    assert_eq!(text(&vec![1; 999]), format!("{}#{}", &spelled[..191], digest.as_str()));
     assert_ne!(text(&("a".repeat(999), 1)), text(&("a".repeat(999), 2)));
 }
 
@@ -166,6 +212,7 @@ fn random_tree(rng: &mut StdRng, depth: u8) -> Tree {
             "\"",
             "%",
             "%2C",
+            "é",
             "Leaf",
             "0",
             "18446744073709551615",
@@ -207,7 +254,7 @@ fn different_keys_never_share_a_spelling() {
 
 #[test]
 fn the_quick_check_passes_nothing_that_needs_escaping() {
-    for byte in (0..=u8::MAX).filter(|byte| encode::is_surely_plain(*byte)) {
+    for byte in (0..=u8::MAX).filter(|byte| packer::is_surely_plain(*byte)) {
         assert_eq!(
             percent_encoding::percent_encode(&[byte], RESERVED).to_string().as_bytes(),
             [byte]

@@ -4,6 +4,7 @@ use super::lookup::{Lookup, Options};
 use super::single::Read;
 use crate::clock::Timestamp;
 use crate::context::{Context, Mode};
+use crate::key::{Encoded, Key};
 use crate::stats::Event;
 use crate::value::Answer;
 use crate::{CHUNK, write};
@@ -19,26 +20,39 @@ pub(super) struct Batch {
     wait_until: Option<Timestamp>,
 }
 
+/// A key, and its place in the caller's list.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Wanted {
+    pub(super) key: Key,
+    pub(super) place: usize,
+    pub(super) kind: u64,
+}
+
 /// Reads in the order of their keys, and their places in the caller's list.
-#[derive(Default)]
 struct Chunk {
     reads: Vec<Read>,
     places: Vec<usize>,
 }
 
 impl Chunk {
+    fn with_capacity(len: usize) -> Self {
+        Self { reads: Vec::with_capacity(len), places: Vec::with_capacity(len) }
+    }
+
+    fn retain(&mut self, mut keeps: impl FnMut(&mut Read, usize) -> bool) {
+        let mut places = std::mem::take(&mut self.places).into_iter();
+        self.reads.retain_mut(|read| {
+            let kept = places.next().filter(|place| keeps(read, *place));
+            self.places.extend(kept);
+            kept.is_some()
+        });
+    }
+
     /// Takes out the reads that `answer` answers.
     fn settle(&mut self, batch: &mut Batch, mut answer: impl FnMut(&mut Read) -> Option<Answer>) {
-        let Self { reads, places } = std::mem::take(self);
-        for (mut read, place) in reads.into_iter().zip(places) {
-            match answer(&mut read) {
-                Some(answer) => batch.answer(&read, place, answer),
-                None => {
-                    self.reads.push(read);
-                    self.places.push(place);
-                }
-            }
-        }
+        self.retain(|read, place| {
+            answer(read).map(|found| batch.answer(read, place, found)).is_none()
+        });
     }
 }
 
@@ -53,36 +67,38 @@ impl Batch {
     }
 
     /// Answers what the cache can. If a body is to follow, also leases the rest.
-    pub(super) fn decide(
-        &mut self,
-        mut reads: Vec<(Read, usize)>,
+    pub(super) fn decide<'a>(
+        &'a mut self,
+        mut wanted: Vec<Wanted>,
+        read_of: impl Fn(Encoded<'_>, &Context) -> Read + Send + 'a,
         will_load: bool,
-    ) -> BoxFuture<'_, ()> {
-        reads.sort_by(|(one, _), (other, _)| {
-            one.access.slot.address.key.cmp(&other.access.slot.address.key)
-        });
+    ) -> BoxFuture<'a, ()> {
+        wanted.sort_unstable();
         // Of two elements with one key, the second goes to the body and is not stored.
-        reads.dedup_by(|(one, _), (other, _)| one.access.slot.address == other.access.slot.address);
-        if let Some(transaction) = &self.lookup.context.transaction {
-            let is_reload = will_load && self.lookup.context.mode == Mode::Reload;
-            reads.retain(|(read, _)| {
-                if is_reload {
-                    transaction.evict_at_end(&read.access);
-                }
-                !transaction.covers(&read.access)
-            });
-        }
+        wanted.dedup_by(|one, other| one.key == other.key);
         Box::pin(async move {
-            let mut rest = reads.into_iter();
-            while rest.len() > 0 {
-                let (reads, places) = rest.by_ref().take(CHUNK).unzip();
-                self.decide_chunk(Chunk { reads, places }, will_load).await;
+            for wanted in wanted.chunks(CHUNK) {
+                let context = &self.lookup.context;
+                let mut chunk = Chunk::with_capacity(wanted.len());
+                for &Wanted { ref key, place, kind } in wanted {
+                    chunk.reads.push(read_of(Encoded { key: key.borrowed(), kind }, context));
+                    chunk.places.push(place);
+                }
+                self.decide_chunk(chunk, will_load).await;
             }
         })
     }
 
     async fn decide_chunk(&mut self, mut chunk: Chunk, will_load: bool) {
         let context = &self.lookup.context;
+        if let Some(transaction) = &context.transaction {
+            chunk.retain(|read, _| {
+                if will_load && context.mode == Mode::Reload {
+                    transaction.evict_at_end(&read.access);
+                }
+                !transaction.covers(&read.access)
+            });
+        }
         let will_load = will_load && context.transaction.is_none();
         if will_load && context.mode == Mode::Reload {
             let holds = join_all(chunk.reads.iter().map(|read| write::seize(&read.access))).await;

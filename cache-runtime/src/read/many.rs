@@ -1,18 +1,18 @@
 //! The part of a batched read that is compiled per function: its maps, and its in-process hits.
 
-use super::batch::Batch;
+use super::batch::{Batch, Wanted};
 use super::single::Read;
 use crate::access::Access;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::{Context, Mode};
-use crate::key::{CacheKey, KeyBuffer, KeyList};
+use crate::key::{CacheKey, Encoded, KeyBuffer, KeyList};
 use crate::observe::ReadTimer;
 use crate::outcome::{Returns, Shape};
 use crate::share::Share;
 use crate::site::Target;
 use crate::stats::Event;
-use crate::value::Codec;
+use crate::value::{Codec, ValueType};
 use foldhash::HashSet;
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
@@ -85,7 +85,7 @@ pub struct Many<R, K, T, S> {
     /// The elements that had no in-process hit, once each. `None` once answered.
     missing: Vec<Option<K>>,
     listed: HashSet<K>,
-    reads: Vec<(Read, usize)>,
+    wanted: Vec<Wanted>,
     batch: Batch,
     shape: BatchShape<R, K, T, S>,
 }
@@ -128,7 +128,7 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
             found: HashMap::default(),
             missing: Vec::new(),
             listed: HashSet::default(),
-            reads: Vec::new(),
+            wanted: Vec::new(),
             batch: Batch::new(context),
             shape,
         }
@@ -171,20 +171,18 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
         {
             self.found.extend(hit.map(|value| (element.clone(), value)));
         } else if self.listed.insert(element.clone()) {
-            if let Some((key, tags)) = encoded {
-                let access = Access::new(&self.binding, self.codec.erased, key, tags);
-                let mut read = Read::new(None, access, true, context);
-                read.configure(&self.computed);
-                self.reads.push((read, self.missing.len()));
+            if let Some((Encoded { key, kind }, _)) = encoded {
+                self.wanted.push(Wanted { key: key.to_key(), place: self.missing.len(), kind });
             }
             self.missing.push(Some(element.clone()));
         }
     }
 
     async fn decide(&mut self, will_load: bool) {
-        if !self.reads.is_empty() {
+        if !self.wanted.is_empty() {
             let timer = ReadTimer::start(&self.binding.cache);
-            self.batch.decide(std::mem::take(&mut self.reads), will_load).await;
+            let read_of = reader(&self.binding, self.codec.erased, &self.tags, &self.computed);
+            self.batch.decide(std::mem::take(&mut self.wanted), read_of, will_load).await;
             drop(timer);
             self.batch.lookup.started = Some(self.binding.cache.clock().now());
             self.take_answers();
@@ -192,6 +190,7 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
     }
 
     fn take_answers(&mut self) {
+        self.found.reserve(self.batch.answered.len());
         for (place, answer) in self.batch.answered.drain(..) {
             self.found.extend(self.missing[place].take().zip(answer.and_then(self.codec.unwrap)));
         }
@@ -238,5 +237,21 @@ impl<R, K: Clone + Eq + Hash, T: 'static, S: BuildHasher + Default> Many<R, K, T
                 .extend(self.missing.iter().flatten().filter_map(|key| loaded.remove_entry(key)));
             self.found()
         }
+    }
+}
+
+/// Makes a batch's reads. It is not generic, so that the batch's steps are compiled once.
+fn reader<'a>(
+    binding: &'a Share<Binding>,
+    value_type: &'static ValueType,
+    tags: &'a KeyList,
+    computed: &'a CacheConfig,
+) -> impl Fn(Encoded<'_>, &Context) -> Read + Send + 'a {
+    let lifetimes = binding.policy.lifetimes.with(computed, &binding.cache.named);
+    move |key, context| {
+        let access = Access::new(binding, value_type, key, tags.keys().unwrap_or_default());
+        let mut read = Read::new(None, access, true, context);
+        read.lifetimes = lifetimes;
+        read
     }
 }

@@ -2,7 +2,7 @@
 //! then this process does not read their keys from it.
 
 use super::{BreakerState, Shared};
-use crate::store::{Address, Eviction, Key, Subject};
+use crate::store::{Address, Eviction, Key, Subject, clearing_order};
 use crate::{CHUNK, background, clock};
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -58,8 +58,7 @@ impl Queue {
         );
         self.latest.clear();
         self.by_cache.clear();
-        // Twice over: a cache that is built from another must also be cleared after it.
-        for cache in caches.iter().chain(&caches) {
+        for cache in clearing_order(&caches) {
             self.push(Eviction::new(cache, Subject::All));
         }
         self.floor = self.evictions.len();

@@ -2,7 +2,7 @@
 
 use super::Shared;
 use crate::manager::{CacheManager, Caches};
-use crate::store::{Eviction, Subject};
+use crate::store::{Eviction, Subject, clearing_order};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
@@ -52,8 +52,7 @@ impl Listener {
     /// `caches`. They are cleared, and not read from it until they are.
     pub fn failed_over(&self, caches: &[impl AsRef<str>]) {
         self.with(|_, shared| {
-            // Twice over: a cache that is built from another must also be cleared after it.
-            for cache in caches.iter().chain(caches) {
+            for cache in clearing_order(caches) {
                 let clear = Eviction::new(cache.as_ref(), Subject::All);
                 shared.defer(clear.clone());
                 self.evicted(&clear);

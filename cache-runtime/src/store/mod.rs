@@ -16,11 +16,11 @@ mod services;
 pub use crate::clock::Timestamp;
 pub use crate::key::Key;
 pub use crate::shared::Listener;
-pub(crate) use record::Content;
 pub use record::{
     Address, Change, Claim, Ending, Entry, Eviction, Lease, Life, Payload, Purpose, Record,
     Snapshot, Stamp, Subject, Token,
 };
+pub(crate) use record::{Content, clearing_order};
 pub(crate) use services::Services;
 
 use smol_str::SmolStr;

@@ -75,6 +75,12 @@ impl Eviction {
     }
 }
 
+/// The order in which to clear several caches: all of them twice, since one that is built from
+/// another must also be cleared after it.
+pub(crate) fn clearing_order<T>(caches: &[T]) -> impl Iterator<Item = &T> {
+    caches.iter().chain(caches)
+}
+
 /// Identifies one lease or one stamp. A store never issues the same token twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Token(pub u64);

@@ -115,7 +115,7 @@ impl<T> Copy for Codec<T> {}
 
 impl<T: LocalValue> Codec<T> {
     #[inline]
-    fn new(erased: &'static ValueType) -> Self {
+    pub(crate) fn new(erased: &'static ValueType) -> Self {
         Self {
             erased,
             copy: T::clone,

@@ -17,6 +17,8 @@ const MAX_KEYS: usize = 10_000;
 #[derive(Default)]
 pub(crate) struct Repeats {
     schedule: Mutex<Schedule>,
+    /// Keeps a shutdown from passing an eviction that has left the schedule but not yet fired.
+    firing: Mutex<()>,
     changed: Notify,
 }
 
@@ -54,19 +56,18 @@ impl Removal {
 }
 
 impl Schedule {
-    /// Fires what is due by `now`, and gives the next moment at which something is.
-    fn fire(&mut self, now: Timestamp) -> Option<Timestamp> {
-        loop {
-            let next = self.due.first_entry()?;
-            if now < next.key().0 {
-                return Some(next.key().0);
-            }
-            next.remove().defer();
-        }
+    fn take_due(&mut self, now: Timestamp) -> Option<Removal> {
+        Some(self.due.first_entry().filter(|next| next.key().0 <= now)?.remove())
     }
 }
 
 impl Repeats {
+    /// Fires what is due by `now`. An eviction may drop values, so it runs outside the lock.
+    fn fire(&self, now: Timestamp) {
+        let _in_order = self.firing.lock();
+        std::iter::from_fn(|| self.schedule.lock().take_due(now)).for_each(|due| due.defer());
+    }
+
     /// Waits for those that fall due within `patience`, and fires the rest early.
     pub(crate) async fn fire_all(&self, clock: &Clock, patience: Duration) {
         let limit = clock.now().after(patience);
@@ -75,7 +76,7 @@ impl Repeats {
         if let (Some(last), Clock::System) = (last, clock) {
             clock.sleep_until(last).await;
         }
-        self.schedule.lock().fire(Timestamp::NEVER);
+        self.fire(Timestamp::NEVER);
         self.changed.notify_one();
     }
 }
@@ -83,9 +84,10 @@ impl Repeats {
 async fn fire_when_due(common: Arc<Common>) {
     let Common { repeats, clock, .. } = &*common;
     loop {
+        repeats.fire(clock.now());
         let next = {
             let mut schedule = repeats.schedule.lock();
-            let next = schedule.fire(clock.now());
+            let next = schedule.due.keys().next().map(|(due, _)| *due);
             schedule.has_worker = next.is_some();
             next
         };

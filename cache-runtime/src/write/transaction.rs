@@ -4,7 +4,7 @@ use super::pending::Pending;
 use super::single::{Named, Write};
 use crate::access::Access;
 use crate::context::Context;
-use crate::store::{Eviction, Subject};
+use crate::store::{Eviction, Subject, clearing_order};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -96,22 +96,15 @@ impl Transaction {
     pub(crate) fn invalidations(&self) -> Vec<super::Invalidation> {
         let mut all = self.outer.as_ref().map(|outer| outer.invalidations()).unwrap_or_default();
         if let Some(Log { writes, overflow, .. }) = &*self.log.lock() {
-            all.extend(
-                [writes, overflow, overflow]
-                    .into_iter()
-                    .flatten()
-                    .flat_map(Write::removals)
-                    .map(Into::into),
-            );
+            let writes = writes.iter().chain(clearing_order(overflow));
+            all.extend(writes.flat_map(Write::removals).map(Into::into));
         }
         all
     }
 
     fn close(&self, may_store: bool) -> Pending {
         let Log { mut writes, overflow, .. } = self.log.lock().take().unwrap_or_default();
-        // Twice over: a cache that is built from another must also be cleared after it.
-        writes.extend(overflow.iter().map(Write::as_eviction));
-        writes.extend(overflow);
+        writes.extend(clearing_order(&overflow).map(Write::as_eviction));
         if !may_store || self.outer.is_some() {
             writes.iter_mut().for_each(Write::become_eviction);
         }

@@ -37,6 +37,12 @@ impl Queues {
         self.weight.saturating_sub(self.quota)
     }
 
+    pub(super) fn shed_spare_quota(&mut self) -> u64 {
+        let spare = self.quota.saturating_sub(self.weight);
+        self.quota -= spare;
+        spare
+    }
+
     /// Accounts for a new entry. One that replaces another keeps that one's standing.
     pub(super) fn admit(&mut self, hash: u32, weight: u32, replaced: Option<&Place>) -> Place {
         let (id, uses, in_main) = match replaced {
@@ -109,9 +115,11 @@ impl Queues {
 }
 
 /// Hashes of the keys lately dropped from the small queue. One that returns skips that queue.
-/// Each has one place, which a later hash takes over.
+/// Each hash belongs to one short list, which forgets its oldest.
 #[derive(Default)]
-struct Ghosts(Box<[u32]>);
+struct Ghosts(Box<[[u32; WAYS]]>);
+
+const WAYS: usize = 16;
 
 impl Ghosts {
     fn place(&self, hash: u32) -> usize {
@@ -119,13 +127,17 @@ impl Ghosts {
     }
 
     fn contains(&self, hash: u32) -> bool {
-        self.0.get(self.place(hash)) == Some(&hash)
+        let list = self.0.get(self.place(hash));
+        list.is_some_and(|list| list.iter().fold(false, |found, own| found | (*own == hash)))
     }
 
     fn add(&mut self, hash: u32, entries: usize) {
-        if entries > 2 * self.0.len() {
-            self.0 = vec![0; entries].into();
+        // A quarter over, since the lists fill unevenly.
+        if entries > WAYS * self.0.len() {
+            self.0 = vec![[0; WAYS]; (entries + entries / 4).div_ceil(WAYS)].into();
         }
-        self.0[self.place(hash)] = hash;
+        let list = &mut self.0[self.place(hash)];
+        list.copy_within(..WAYS - 1, 1);
+        list[0] = hash;
     }
 }

@@ -4,7 +4,7 @@ use super::Memory;
 use super::shard::{Locked, Spot};
 use super::table::{Meta, Wanted};
 use crate::background::{self, Task};
-use crate::clock::Timestamp;
+use crate::clock::{self, Timestamp};
 use crate::store::Purpose;
 use sdd::Guard;
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,8 +15,9 @@ const PERIOD: Duration = Duration::from_secs(1);
 const ENTRIES_PER_PERIOD: usize = 50_000;
 /// Removals between the turns that the thread's other tasks get.
 const CHUNK: usize = 256;
-/// Enough for a table, its entries, and tables that their values hold.
-const EPOCHS: usize = 32;
+/// Freeing takes a few steps, and more while a reader is held up.
+const FREEING_STEPS: usize = 200;
+const FREEING_PAUSE: Duration = Duration::from_millis(2);
 
 impl Locked<'_> {
     /// Notes that something will be dead at `moment`, and makes sure that a sweeper is running.
@@ -34,11 +35,13 @@ impl Memory {
             loop {
                 clock.sleep_until(next).await;
                 let Some(memory) = memory.upgrade() else { return };
-                let (now, mut kept) = (clock.now(), 0);
+                let (now, mut kept, mut tries) = (clock.now(), 0, 0..FREEING_STEPS);
                 for shard in 0..memory.shards.len() {
                     kept += memory.sweep(shard, now).await;
                 }
-                free_removed();
+                while !free_removed() && tries.next().is_some() {
+                    clock::sleep(FREEING_PAUSE).await;
+                }
                 next = now.after(PERIOD * (1 + kept / ENTRIES_PER_PERIOD) as u32);
             }
         })
@@ -55,6 +58,8 @@ impl Memory {
                 if found.is_some_and(|(_, entry)| entry.meta.is_dead(now, self.stamp.load(SeqCst)))
                 {
                     locked.remove(Wanted::Id(id));
+                    // The next keys may fall to other shards.
+                    self.unclaimed.fetch_add(locked.shard.queues.shed_spare_quota(), SeqCst);
                 }
             }
             tokio::task::yield_now().await;
@@ -95,17 +100,15 @@ impl Memory {
     }
 }
 
-/// Drops the values that this thread has removed, which would otherwise wait for its next use of a cache.
-fn free_removed() {
-    for _ in 0..EPOCHS {
-        let epoch = Guard::new();
-        if !epoch.has_garbage() {
-            return;
-        }
+/// Takes one step toward dropping the values that this thread has removed, which would otherwise
+/// wait for its next use of a cache. True once none is left.
+fn free_removed() -> bool {
+    let epoch = Guard::new();
+    let is_done = !epoch.has_garbage();
+    if !is_done {
         epoch.accelerate();
-        drop(epoch);
-        std::thread::yield_now();
     }
+    is_done
 }
 
 /// The thread that drops a cache may never use one again, and would keep all of its values.
@@ -115,7 +118,8 @@ impl Drop for Memory {
         if tables.iter().next().is_some() {
             background::runtime().spawn_blocking(|| {
                 drop(tables);
-                free_removed();
+                let steps = (0..FREEING_STEPS).take_while(|_| !free_removed());
+                steps.for_each(|_| std::thread::sleep(FREEING_PAUSE));
             });
         }
     }

@@ -17,14 +17,16 @@ use tokio::time::Instant;
 const SHARES: usize = 3;
 const SMALLEST_FULL: usize = 16;
 const LARGEST: usize = 256;
-/// Batches on their way that left before they were full. While there are this many, the open one grows.
-const MAX_PARTIAL: usize = 2;
+/// About what one answer should weigh. No caller can begin to decode before all of it has come.
+const ANSWER_BYTES: usize = 256 << 10;
 
 /// A command that carries several callers' requests, and is answered with an array.
 pub(super) trait Batch: Send + Sized + 'static {
     /// Where in the array one request's answer is.
     type Place: Send;
     type Answer: Send;
+    /// Batches on their way that left before they were full. While there are this many, the open one grows.
+    const MAX_PARTIAL: usize;
 
     fn of(lane: &Lane) -> &Batches<Self>;
 
@@ -49,6 +51,8 @@ pub(super) fn expect_values(answer: Value, len: usize) -> Result<Vec<Value>, Sto
 pub(super) struct Batches<B: Batch> {
     partial: Arc<Semaphore>,
     under_way: AtomicUsize,
+    /// How many requests fit in `ANSWER_BYTES`, going by the last answer.
+    room: AtomicUsize,
     /// Takes newcomers until it is sent, and never after: its answer could predate their start.
     open: Mutex<Option<Open<B>>>,
 }
@@ -57,9 +61,19 @@ impl<B: Batch> Default for Batches<B> {
     fn default() -> Self {
         Self {
             under_way: AtomicUsize::new(0),
+            room: AtomicUsize::new(LARGEST),
             open: Mutex::default(),
-            partial: Arc::new(Semaphore::new(MAX_PARTIAL)),
+            partial: Arc::new(Semaphore::new(B::MAX_PARTIAL)),
         }
+    }
+}
+
+impl<B: Batch> Batches<B> {
+    fn weigh(&self, values: &[Value], requests: usize) {
+        let size =
+            |value: &Value| if let Value::BulkString(bytes) = value { bytes.len() } else { 0 };
+        let each = values.iter().map(size).sum::<usize>() / requests;
+        self.room.store((ANSWER_BYTES / each.max(1)).min(LARGEST), Relaxed);
     }
 }
 
@@ -84,12 +98,13 @@ pub(super) async fn submit<B: Batch>(
     lane: LaneRef,
     add: impl FnOnce(&mut B, &Names) -> B::Place,
 ) -> Answered<B> {
-    let under_way = &B::of(&lane).under_way;
+    let Batches { under_way, room, .. } = B::of(&lane);
     let (others, _counted) = (under_way.fetch_add(1, Relaxed), UnderWay(under_way));
-    if others == 0 {
+    let enough = (others / SHARES).max(SMALLEST_FULL).min(room.load(Relaxed));
+    if others == 0 || enough <= 1 {
         return Box::pin(send_alone(&lane, add)).await;
     }
-    let answer = enqueue(&lane, (others / SHARES).clamp(SMALLEST_FULL, LARGEST), add);
+    let answer = enqueue(&lane, enough, add);
     answer.await.map_err(|_| StoreError::refused("the runtime is shutting down"))?
 }
 
@@ -99,7 +114,9 @@ pub(super) async fn send_alone<B: Batch>(
 ) -> Answered<B> {
     let mut batch = B::with_capacity(1);
     let place = add(&mut batch, &lane.server.names);
-    Ok(B::take(place, &mut batch.send(lane, lane.deadline()).await?))
+    let mut values = batch.send(lane, lane.deadline()).await?;
+    B::of(lane).weigh(&values, 1);
+    Ok(B::take(place, &mut values))
 }
 
 fn enqueue<B: Batch>(
@@ -153,7 +170,8 @@ impl<B: Batch> Drop for Opener<B> {
 }
 
 async fn send<B: Batch>(lane: Arc<Lane>, open: Open<B>) {
-    let mut values = open.batch.send(&lane, open.deadline).await;
+    let values = open.batch.send(&lane, open.deadline).await;
+    let mut values = values.inspect(|values| B::of(&lane).weigh(values, open.waiters.len()));
     for (place, waiter) in open.waiters {
         let answer = values.as_mut().map(|values| B::take(place, values));
         let _ = waiter.send(answer.map_err(|error| error.clone()));

@@ -22,8 +22,7 @@ pub(super) enum Operation<'a> {
 }
 
 impl Operation<'_> {
-    /// Only the steps of a plain miss are. A full Redis refuses all of those alike, and must not
-    /// refuse a release along with them.
+    /// Only the steps of a plain miss are. A full Redis must not refuse a release along with them.
     pub(super) fn is_batched(self) -> bool {
         match self {
             Self::Lease(claim) => claim.keep.is_none(),
@@ -93,6 +92,8 @@ impl Batch for Changes {
     type Place = usize;
     /// The lease's token, unless the record was no longer as expected.
     type Answer = Option<Token>;
+    /// A lease that spent its deadline in a queue would be granted, and never given up.
+    const MAX_PARTIAL: usize = tokio::sync::Semaphore::MAX_PERMITS;
 
     fn of(lane: &Lane) -> &Batches<Self> {
         &lane.changes

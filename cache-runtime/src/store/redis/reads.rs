@@ -60,6 +60,7 @@ impl Keys {
 impl Batch for Keys {
     type Place = Place;
     type Answer = Fetched;
+    const MAX_PARTIAL: usize = 2;
 
     fn of(lane: &Lane) -> &Batches<Self> {
         &lane.reads
