@@ -1,5 +1,6 @@
 //! The attributes' operations as methods.
 
+use crate::access::Tier;
 use crate::binding::Binding;
 use crate::config::CacheConfig;
 use crate::context::Context;
@@ -9,7 +10,6 @@ use crate::outcome::{Outcome, Returns, Shape};
 use crate::read::Reads;
 use crate::read::many::{BatchOutcome, Many, batch_shape};
 use crate::share::Share;
-use crate::slot::Tier;
 use crate::store::{Stamp, StoreError};
 use crate::value::{Codec, LocalValue};
 use crate::write::{Write, Writes};

@@ -35,10 +35,8 @@ mod builder;
 mod clock;
 mod config;
 mod context;
-mod copies;
 mod error;
 mod handle;
-mod hold;
 mod key;
 mod limit;
 mod manager;
@@ -55,7 +53,6 @@ mod settings;
 mod share;
 mod shared;
 mod site;
-mod slot;
 mod stats;
 pub mod store;
 #[cfg(feature = "testing")]

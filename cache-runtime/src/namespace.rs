@@ -1,9 +1,9 @@
 //! One named cache of one manager: the state that all of its readers and writers share.
 
+use crate::access::Releases;
 use crate::bloom::BloomConfig;
 use crate::clock::Clock;
 use crate::config::CacheConfig;
-use crate::hold::Releases;
 use crate::limit::{Bucket, LoadLimit, Rank, Windows};
 use crate::observe::{HealthConfig, Throttle};
 use crate::policy::Policy;

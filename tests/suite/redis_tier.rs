@@ -8,6 +8,7 @@ use cache_tests::tiers::{spawn, stats};
 use cache_tests::{PATIENCE, eventually, on_redis};
 use futures_util::future::join_all;
 use std::time::Duration;
+use tokio::sync::Barrier;
 
 on_redis! {
     async fn an_entry_is_one_readable_string_in_format_1(env) {
@@ -49,6 +50,31 @@ on_redis! {
         join_all(places().map(async |(cache, n)| cache.put(n / 2, n).await)).await;
         let found = join_all(places().map(async |(cache, n)| cache.get(n / 2).await)).await;
         assert_eq!(found, (0..1000).map(Some).collect::<Vec<_>>());
+    }
+
+    async fn overlapping_fills_leave_together_and_each_is_checked_alone(env) {
+        let cache = env.manager.cache::<u32>("filled");
+        cache.get_or_load("stamped", async { 0 }).await;
+        let scripts = env.redis().calls_of("evalsha");
+        let (loading, evicted) = (Barrier::new(201), Barrier::new(201));
+        let load = async |id| (loading.wait().await, evicted.wait().await, id).2;
+        let evict_odd = async {
+            loading.wait().await;
+            cache.evict_many((1..200).step_by(2)).await;
+            evicted.wait().await;
+        };
+        tokio::join!(join_all((0..200).map(|id| cache.get_or_load(id, load(id)))), evict_odd);
+        assert_eq!(cache.get_many(0..200).await, (0..200).step_by(2).map(|id| (id, id)).collect());
+        assert!(env.redis().calls_of("evalsha") - scripts < 100);
+    }
+
+    async fn reads_of_large_values_leave_apart(env) {
+        let cache = env.manager.cache::<String>("large");
+        cache.put(1, "x".repeat(300_000)).await;
+        assert!(cache.get(1).await.is_some());
+        let reads = env.redis().calls_of("mget");
+        assert!(join_all((0..10).map(|_| cache.get(1))).await.iter().all(Option::is_some));
+        assert_eq!(env.redis().calls_of("mget"), reads + 10);
     }
 
     async fn fills_that_nobody_waits_for_publish_nothing(env) {

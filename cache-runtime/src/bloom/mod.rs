@@ -6,10 +6,10 @@ mod rebuild;
 pub(crate) use bits::{Bits, Probe, Size};
 pub use rebuild::RebuildError;
 
+use crate::access::Tier;
 use crate::clock::Timestamp;
 use crate::key::Key;
 use crate::namespace::Namespace;
-use crate::slot::Tier;
 use crate::store::{StoreError, StoreFuture, Token};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;

@@ -1,11 +1,11 @@
 //! Builds a filter's successor: register it, scan the origin, merge the bits in, and swap.
 
 use super::{Bits, Finish, Probe};
+use crate::access::Tier;
 use crate::handle::Cache;
 use crate::key::{CacheKey, KeyBuffer};
 use crate::namespace::Namespace;
 use crate::schedule::{Scheduled, attempt};
-use crate::slot::Tier;
 use crate::store::{StoreError, Token};
 use crate::value::LocalValue;
 use futures_util::{Stream, StreamExt};

@@ -10,13 +10,13 @@ pub(crate) use bucket::Bucket;
 pub(crate) use loads::{LoadLimit, Rank};
 pub(crate) use windows::Windows;
 
+use crate::access::Tier;
 use crate::context::Context;
 use crate::key::{CacheKey, Key};
 use crate::manager::CacheManager;
 use crate::namespace::Namespace;
 use crate::share::Share;
 use crate::site::Target;
-use crate::slot::Tier;
 use crate::stats::Event;
 use crate::store::StoreError;
 use futures_util::future::BoxFuture;

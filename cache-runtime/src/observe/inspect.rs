@@ -1,10 +1,9 @@
 //! One key's name, state and remaining life.
 
-use crate::access::Access;
+use crate::access::{Access, Tier};
 use crate::clock::Timestamp;
 use crate::handle::Cache;
 use crate::key::{CacheKey, KeyBuffer};
-use crate::slot::Tier;
 use crate::store::{Purpose, StoreError};
 use crate::value::LocalValue;
 use std::time::Duration;

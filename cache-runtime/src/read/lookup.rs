@@ -2,15 +2,14 @@
 
 use super::single::Read;
 use super::stale::{Found, Old};
+use crate::access::{Hold, Tier, renewing};
 use crate::clock::Timestamp;
 use crate::context::{Context, Load, Mode};
-use crate::hold::Hold;
 use crate::limit::LoadLimit;
 use crate::observe::LoadTimer;
-use crate::slot::Tier;
 use crate::stats::Event;
 use crate::value::Answer;
-use crate::{hold, write};
+use crate::write;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use smallvec::SmallVec;
@@ -236,7 +235,7 @@ impl Lookup {
                 }
                 permits
             };
-            self.permits = Some(hold::renewing(|| self.holds(), enter_all).await);
+            self.permits = Some(renewing(|| self.holds(), enter_all).await);
         })
     }
 
@@ -271,7 +270,7 @@ impl Lookup {
         let _permits = self.permits.take();
         let (context, timer) = (self.begin_load(), self.time_load());
         let body = context.enter(body).instrument(timer.span());
-        let output = hold::renewing(|| self.holds(), body).await;
+        let output = renewing(|| self.holds(), body).await;
         timer.stop();
         output
     }

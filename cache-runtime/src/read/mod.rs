@@ -2,7 +2,9 @@
 //! conversions between the function's return type and the erased values that the rest works on.
 
 mod batch;
+mod claim;
 mod flight;
+mod flights;
 mod hit;
 mod lookup;
 pub(crate) mod many;
@@ -10,7 +12,7 @@ pub(crate) mod refresh;
 mod single;
 mod stale;
 
-pub(crate) use flight::Flights;
+pub(crate) use flights::Flights;
 
 use crate::access::Access;
 use crate::binding::Binding;
@@ -62,7 +64,8 @@ impl<R: Outcome<T>, T: 'static> Reads<R, T> {
     }
 
     /// Gives an in-process hit at once. Otherwise notes the read for [`run`](Self::run).
-    #[inline(always)]
+    /// A debug build shares one copy among functions, and so compiles sooner.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn peek<K: CacheKey + ?Sized>(
         &mut self,
         target: Target<'_>,

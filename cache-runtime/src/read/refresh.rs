@@ -2,11 +2,11 @@
 
 use super::lookup::Lookup;
 use super::stale::Old;
+use crate::access::Slot;
 use crate::background;
 use crate::clock::{Clock, Timestamp};
 use crate::context::Context;
 use crate::observe::ReadTimer;
-use crate::slot::Slot;
 use crate::stats::Event;
 use crate::store::memory::Fence;
 use std::borrow::Borrow;

@@ -153,7 +153,10 @@ impl<T: CacheValue> Codec<T> {
                     &mut rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable(),
                 )
                 .ok(),
-                _ => serde_json::from_slice::<T>(bytes).ok().filter(|_| encoding == Encoding::Json),
+                // Checking all of the text at once is quicker than checking each of its strings.
+                _ => serde_json::from_str::<T>(str::from_utf8(bytes).ok()?)
+                    .ok()
+                    .filter(|_| encoding == Encoding::Json),
             };
             Some(Arc::new(value?))
         },

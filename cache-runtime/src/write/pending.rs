@@ -4,8 +4,8 @@ use super::removal::Reach;
 use super::single::{Moment, Write};
 use super::transaction::Transaction;
 use super::{put, removal};
+use crate::access::renewing;
 use crate::context::{Context, Load};
-use crate::hold;
 use crate::value::Answer;
 use foldhash::HashSet;
 use futures_util::FutureExt;
@@ -81,7 +81,7 @@ impl Pending {
         let writes = &self.writes;
         let holds =
             || writes.iter().filter_map(|write| write.put.as_ref()?.hold.as_ref()).collect();
-        hold::renewing(holds, context.enter(body))
+        renewing(holds, context.enter(body))
     }
 
     fn has_put(&self) -> bool {

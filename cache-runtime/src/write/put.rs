@@ -1,10 +1,8 @@
 //! How a put earns the right to store, and what it must still evict afterwards.
 
 use super::removal::{self, Reach, Removal};
-use crate::access::Access;
-use crate::hold::Hold;
+use crate::access::{Access, Hold, Tier};
 use crate::policy::Lifetimes;
-use crate::slot::Tier;
 use crate::stats::Event;
 use crate::store::{Change, Entry, Key, Purpose, Token};
 use crate::value::{Answer, ValueType};

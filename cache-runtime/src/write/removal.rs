@@ -1,9 +1,9 @@
 //! Carries evictions out on both tiers.
 
 use crate::CHUNK;
+use crate::access::{Slot, Tier};
 use crate::namespace::Namespace;
 use crate::share::Share;
-use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::{Eviction, Subject};
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! Which keys were written so lately that their `copies` on Redis may still be old.
 
 use super::Memory;
+use crate::access::COPY_LIFE;
 use crate::clock::Timestamp;
-use crate::copies::COPY_LIFE;
 use crate::key::Key;
 use crate::store::Subject;
 use foldhash::fast::RandomState;

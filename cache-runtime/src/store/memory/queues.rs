@@ -7,6 +7,9 @@ use super::table::{Meta, Place};
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The small queue gets one in this many. With a tenth, Zipf traces lose a third of a point of hits.
+const SMALL_SHARES: u64 = 16;
+
 /// Stays queued after its entry is removed, until it reaches the front or the queues are compacted.
 #[derive(Clone, Copy)]
 pub(super) struct Node {
@@ -92,7 +95,7 @@ impl Queues {
         // Readers could otherwise keep every entry in use for as long as we look.
         let mut reprieves = 4 * self.len;
         while self.excess() > 0 {
-            let from_small = self.small_weight > self.quota / 10;
+            let from_small = self.small_weight > self.quota / SMALL_SHARES;
             let node = if from_small { &mut self.small } else { &mut self.main }.pop_front()?;
             let Some(meta @ Meta { place, .. }) = find(node) else { continue };
             let uses = place.uses.load(Relaxed);

@@ -1,17 +1,12 @@
 //! A lease from its holder's side: renewed while the body runs, and always ended.
 
-use crate::key::Key;
-use crate::slot::{Slot, Tier};
+use super::Slot;
+use crate::CHUNK;
 use crate::stats::Event;
 use crate::store::{Change, Token};
-use crate::{CHUNK, background};
-use foldhash::HashMap;
 use futures_util::future::{BoxFuture, join_all};
-use parking_lot::Mutex;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-use tokio::sync::{Semaphore, watch};
 
 pub(crate) struct Hold {
     slot: Slot,
@@ -104,63 +99,9 @@ fn renew_all(mut holds: Vec<&Hold>) -> BoxFuture<'_, ()> {
 /// `Err` across an `await` would make the function's future `!Send` for errors that are.
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.release();
+        if let Some(change) = self.on_drop.take() {
+            self.slot.release(self.token, change);
+        }
         self.slot.count(Event::Released);
-    }
-}
-
-impl Hold {
-    fn release(&mut self) {
-        let Some(change) = self.on_drop.take() else { return };
-        let (slot, token) = (self.slot.clone(), self.token);
-        if slot.tier == Tier::Memory {
-            slot.cache.memory.apply(&slot.address.key, token, change);
-            return;
-        }
-        let under_way = slot.cache.releases.begin(&slot.address.key);
-        background::runtime().spawn(async move {
-            // A failed batch may give up thousands at once, more than fit in one deadline.
-            static TURNS: Semaphore = Semaphore::const_new(CHUNK);
-            let _turn = TURNS.acquire().await;
-            let _ = slot.update(token, change).await;
-            slot.cache.releases.end(&slot.address.key, under_way);
-        });
-    }
-}
-
-/// The leases that this process is giving up in the background. A call waits for those on its key,
-/// or it could join a lease that is about to vanish.
-#[derive(Default)]
-pub(crate) struct Releases {
-    by_key: Mutex<HashMap<Key, watch::Sender<()>>>,
-    count: AtomicUsize,
-}
-
-impl Releases {
-    pub(crate) fn len(&self) -> usize {
-        self.count.load(SeqCst)
-    }
-
-    fn begin(&self, key: &Key) -> watch::Receiver<()> {
-        self.count.fetch_add(1, SeqCst);
-        self.by_key.lock().entry(key.clone()).or_default().subscribe()
-    }
-
-    fn end(&self, key: &Key, under_way: watch::Receiver<()>) {
-        let mut by_key = self.by_key.lock();
-        drop(under_way);
-        if by_key.get(key).is_some_and(watch::Sender::is_closed) {
-            by_key.remove(key);
-        }
-        self.count.fetch_sub(1, SeqCst);
-    }
-
-    pub(crate) async fn settled(&self, key: &Key) {
-        if self.len() > 0 {
-            let under_way = self.by_key.lock().get(key).cloned();
-            if let Some(under_way) = under_way {
-                under_way.closed().await;
-            }
-        }
     }
 }

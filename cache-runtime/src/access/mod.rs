@@ -1,13 +1,21 @@
 //! The three steps that reads and puts share: judge what is stored, take a lease, make an entry.
 
+mod copies;
+mod hold;
+mod releases;
+mod slot;
+
+pub(crate) use copies::COPY_LIFE;
+pub(crate) use hold::{Hold, renewing};
+pub(crate) use releases::Releases;
+pub(crate) use slot::{Slot, Tier};
+
 use crate::background::Uncancellable;
 use crate::binding::Binding;
 use crate::clock::Timestamp;
-use crate::hold::Hold;
 use crate::key::{Encoded, Key};
 use crate::policy::Lifetimes;
 use crate::share::Share;
-use crate::slot::{Slot, Tier};
 use crate::stats::Event;
 use crate::store::memory::Fence;
 use crate::store::{

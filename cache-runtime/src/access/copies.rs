@@ -1,7 +1,6 @@
 //! `copies`: spreads a hot key's reads over shards, through short-lived copies of its entry.
 
-use crate::access::{Access, View};
-use crate::slot::Tier;
+use crate::access::{Access, Tier, View};
 use crate::store::{Entry, Life, StoreError};
 use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
