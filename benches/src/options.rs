@@ -3,7 +3,7 @@
 //! | variable | meaning |
 //! |---|---|
 //! | `BENCH_ONLY=ours` | runs that contender alone, as for a profiler, and publishes nothing |
-//! | `BENCH_ROUNDS=7` | timed rounds for each contender |
+//! | `BENCH_ROUNDS=15` | timed rounds for each contender |
 //! | `BENCH_SKIP=build,shop` | leaves those groups out |
 //! | `BENCH_SHOP=path` | a shop that is already built, to measure instead of building one |
 //! | `BENCH_DOCS=docs` | the folder whose `performance.md` and `speed.svg` are rewritten |
@@ -30,7 +30,7 @@ pub struct Options {
 pub static OPTIONS: LazyLock<Options> = LazyLock::new(|| {
     let mut words = env::args().skip(1).filter(|word| !word.starts_with("--") && word != CHILD);
     let only = env::var("BENCH_ONLY").ok();
-    let rounds = env::var("BENCH_ROUNDS").map_or(Some(7), |rounds| rounds.parse().ok());
+    let rounds = env::var("BENCH_ROUNDS").map_or(Some(15), |rounds| rounds.parse().ok());
     Options {
         group: words.next(),
         filter: words.collect::<Vec<_>>().join(" "),
