@@ -132,3 +132,14 @@ async fn dropping_a_manager_frees_its_values() {
     drop(cache);
     eventually("the values are dropped", async || Arc::strong_count(&value) == 1).await;
 }
+
+#[tokio::test]
+async fn a_small_cache_keeps_the_entry_that_it_has_just_stored() {
+    for capacity in [1, 2, 10] {
+        let cache = manager(CacheConfig::new().capacity(capacity)).await.cache::<u64>("small");
+        for id in 0..=capacity {
+            cache.get_or_load(id, ready(id)).await;
+            assert_eq!(cache.get(id).await, Some(id), "with room for {capacity}");
+        }
+    }
+}

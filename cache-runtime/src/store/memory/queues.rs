@@ -95,7 +95,7 @@ impl Queues {
         // Readers could otherwise keep every entry in use for as long as we look.
         let mut reprieves = 4 * self.len;
         while self.excess() > 0 {
-            let from_small = self.small_weight > self.quota / SMALL_SHARES;
+            let from_small = self.small_weight > (self.quota / SMALL_SHARES).max(1).min(self.quota);
             let node = if from_small { &mut self.small } else { &mut self.main }.pop_front()?;
             let Some(meta @ Meta { place, .. }) = find(node) else { continue };
             let uses = place.uses.load(Relaxed);
