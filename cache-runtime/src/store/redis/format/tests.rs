@@ -196,7 +196,8 @@ fn spell_notice(notice: &Notice) -> String {
 
 /// Only the sender's token has more than one spelling, so no other text is taken for a notice.
 fn check_heard(message: &[u8]) {
-    let Some(notice) = within(64 + 2 * message.len(), || parse_notice(message)) else { return };
+    // A key packs into five times its text at most, in a vector that doubles and is then copied.
+    let Some(notice) = within(64 + 16 * message.len(), || parse_notice(message)) else { return };
     let spelled = spell_notice(&notice);
     let after_token = spelled.splitn(3, ' ').last().unwrap();
     assert_eq!(message.splitn(3, |byte| *byte == b' ').last().unwrap(), after_token.as_bytes());
