@@ -32,6 +32,10 @@ edition = "2024"
 
 [workspace]
 
+# As for a crate from a registry, which ours would not be by default since it is on a path.
+[profile.dev.package."*"]
+incremental = false
+
 [dependencies]
 {dependency}
 serde = {{ version = "1", features = ["derive"] }}
