@@ -54,10 +54,7 @@ impl Slot {
     }
 
     pub(crate) fn now(&self) -> Timestamp {
-        match self.cache.shared_on(self.tier) {
-            Some(shared) => shared.store.now(),
-            None => self.cache.clock().now(),
-        }
+        self.store().now()
     }
 
     pub(crate) fn call<'a, T>(

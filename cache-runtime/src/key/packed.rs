@@ -51,7 +51,7 @@ pub(super) fn view(padded: &[u8], len: usize) -> KeyRef<'_> {
 #[inline(always)]
 pub(super) fn separator(byte: u8) -> Option<u8> {
     let mut place = 0;
-    // A loop that the optimizer always unrolls, where it may leave an iterator as a call.
+    // A plain loop, so that a hit does not depend on an iterator being inlined.
     while *SEPARATORS.get(place)? != byte {
         place += 1;
     }

@@ -247,11 +247,10 @@ fn reader<'a>(
     tags: &'a KeyList,
     computed: &'a CacheConfig,
 ) -> impl Fn(Encoded<'_>, &Context) -> Read + Send + 'a {
-    let lifetimes = binding.policy.lifetimes.with(computed, &binding.cache.named);
     move |key, context| {
         let access = Access::new(binding, value_type, key, tags.keys().unwrap_or_default());
         let mut read = Read::new(None, access, true, context);
-        read.lifetimes = lifetimes;
+        read.configure(computed);
         read
     }
 }

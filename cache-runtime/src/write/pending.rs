@@ -43,7 +43,7 @@ impl Pending {
         if let Some(transaction) = &self.transaction {
             self.writes.iter().for_each(|write| transaction.foresee(write));
         }
-        if self.writes.iter().any(|write| write.is_early() || write.put.is_some()) {
+        if self.has_put() || self.writes.iter().any(Write::is_early) {
             return Some(self.prepare().boxed()).into();
         }
         self.stage = Stage::Running;

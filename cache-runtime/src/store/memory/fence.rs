@@ -52,7 +52,7 @@ impl Fence {
         let format = format ^ value::tag_digest(stamps).unwrap_or_default();
         let weight = self.memory.weigh(&entry.payload);
         let epoch = &Guard::new();
-        let mut locked = self.memory.lock(self.memory.spot(self.key.borrowed()), epoch);
+        let mut locked = self.memory.lock(&self.key, epoch);
         if self.stands() {
             locked.insert(&self.key, format, entry, weight);
         }

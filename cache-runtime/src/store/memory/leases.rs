@@ -28,9 +28,9 @@ fn revision(entry: Option<&Stored>, held: Option<&Held>) -> impl Iterator<Item =
 }
 
 impl Memory {
-    pub(crate) fn snapshot(&self, key: &Key, tags: &[Key]) -> Snapshot {
+    pub(super) fn snapshot(&self, key: &Key, tags: &[Key]) -> Snapshot {
         let epoch = &Guard::new();
-        let locked = self.lock(self.spot(key.borrowed()), epoch);
+        let locked = self.lock(key, epoch);
         let (found, held) = (locked.find(Wanted::Key(key)), locked.shard.leases.get(key));
         let revision = revision(found.map(|(_, entry)| entry), held).collect();
         let mut record = held.map(|&Held { stamp, format, lease, .. }| Record {
@@ -55,12 +55,10 @@ impl Memory {
     /// [`Store::lease`](crate::store::Store::lease), for callers that cannot await.
     pub(crate) fn grant(&self, key: &Key, claim: &Claim) -> Option<Token> {
         let epoch = &Guard::new();
-        let mut locked = self.lock(self.spot(key.borrowed()), epoch);
+        let mut locked = self.lock(key, epoch);
         let entry = locked.find(Wanted::Key(key)).map(|(_, entry)| entry);
-        let is_unchanged = match (entry, locked.shard.leases.get(key)) {
-            (None, None) => claim.revision.is_empty(),
-            (entry, held) => revision(entry, held).eq(claim.revision.iter().copied()),
-        };
+        let held = locked.shard.leases.get(key);
+        let is_unchanged = revision(entry, held).eq(claim.revision.iter().copied());
         if claim.stamp != self.current_stamp() || !is_unchanged {
             return None;
         }
@@ -83,7 +81,7 @@ impl Memory {
             _ => None,
         };
         let epoch = &Guard::new();
-        let mut locked = self.lock(self.spot(key.borrowed()), epoch);
+        let mut locked = self.lock(key, epoch);
         if let Change::Put(_) = change {
             self.note_write(&Subject::Key(key.clone()));
             locked.shard.fences.remove(key);

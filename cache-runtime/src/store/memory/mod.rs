@@ -151,7 +151,7 @@ impl Memory {
         match subject {
             Subject::Key(key) => {
                 let epoch = &Guard::new();
-                let mut locked = self.lock(self.spot(key.borrowed()), epoch);
+                let mut locked = self.lock(key, epoch);
                 locked.shard.fences.remove(key);
                 locked.remove_record(key);
             }

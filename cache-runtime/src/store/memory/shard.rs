@@ -64,9 +64,14 @@ impl Memory {
         Spot { shard: (hash >> 32) as usize & (self.shards.len() - 1), hash: hash as u32 }
     }
 
+    #[inline]
+    pub(super) fn lock<'a>(&'a self, key: &Key, epoch: &'a Guard) -> Locked<'a> {
+        self.lock_at(self.spot(key.borrowed()), epoch)
+    }
+
     /// Entering an epoch drops removed values, so it comes first and their code runs under no lock.
     #[inline]
-    pub(super) fn lock<'a>(&'a self, spot: Spot, epoch: &'a Guard) -> Locked<'a> {
+    pub(super) fn lock_at<'a>(&'a self, spot: Spot, epoch: &'a Guard) -> Locked<'a> {
         Locked { memory: self, shard: self.shards[spot.shard].lock(), spot, epoch }
     }
 }

@@ -53,7 +53,7 @@ impl Memory {
         for chunk in dead.chunks(CHUNK) {
             for &(spot, id) in chunk {
                 let epoch = &Guard::new();
-                let mut locked = self.lock(spot, epoch);
+                let mut locked = self.lock_at(spot, epoch);
                 let found = locked.find(Wanted::Id(id));
                 if found.is_some_and(|(_, entry)| entry.meta.is_dead(now, self.stamp.load(SeqCst)))
                 {

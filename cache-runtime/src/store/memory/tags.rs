@@ -25,7 +25,7 @@ impl Memory {
     /// [`Store::tag_stamp`](crate::store::Store::tag_stamp), for callers that cannot await.
     pub(crate) fn keep_tag(&self, tag: &Key, keep_until: Timestamp) -> Token {
         let (tags, epoch) = (self.tags(), &Guard::new());
-        let mut locked = tags.lock(tags.spot(tag.borrowed()), epoch);
+        let mut locked = tags.lock(tag, epoch);
         let known = self.find_tag(tag);
         let stamp = known.unwrap_or_else(|| Token(rand::random()));
         let kept_until = locked.find(Wanted::Key(tag)).map(|(_, entry)| entry.meta.life.expires_at);

@@ -6,7 +6,7 @@ use super::format::{self, Names};
 use super::lane::Lane;
 use super::script::{By, RECORD, nonce, token_in};
 use super::server::Server;
-use crate::store::{Address, Change, Claim, Ending, StoreError, Token};
+use crate::store::{Address, Change, Claim, StoreError, Token};
 use redis::{Arg, Cmd, RedisWrite, Value};
 use tokio::time::Instant;
 
@@ -56,8 +56,9 @@ impl Changes {
                 match change {
                     Change::Renew(until) => list.arg(("renew", token, until.0)),
                     Change::Pause(until) => list.arg(("pause", token, until.0)),
-                    Change::Fail => list.arg(("release", token, format::ending(Ending::Failed))),
-                    Change::Abandon => list.arg(("release", token, format::ending(Ending::Lost))),
+                    Change::Fail | Change::Abandon => {
+                        list.arg(("release", token, change.ending().map_or("", format::ending)))
+                    }
                     Change::Discard => list.arg(("discard", token)),
                     Change::Fill(entry) | Change::Put(entry) => list
                         .arg(if matches!(change, Change::Put(_)) { "put" } else { "fill" })

@@ -11,7 +11,6 @@ use std::io::Write;
 
 /// `record.lua` has the same limit.
 const LONGEST_HEADER: usize = 160;
-const VERSION: &str = "c1 ";
 
 const PURPOSES: [(Purpose, &str); 3] =
     [(Purpose::Load, "load"), (Purpose::Put, "put"), (Purpose::Pause, "pause")];
@@ -127,11 +126,11 @@ pub(super) fn parse_token(text: impl AsRef<[u8]>) -> Option<Token> {
 
 /// The header's start, which a record keeps for as long as it exists.
 pub(super) fn identity(stamp: Token, format: u64) -> String {
-    [VERSION, hex(stamp.0).as_str(), " ", hex(format).as_str()].concat()
+    [&stamped(stamp), " ", hex(format).as_str()].concat()
 }
 
 pub(super) fn stamped(stamp: Token) -> String {
-    [VERSION, hex(stamp.0).as_str()].concat()
+    ["c1 ", hex(stamp.0).as_str()].concat()
 }
 
 pub(super) fn life(life: Option<Life>) -> String {
